@@ -1,0 +1,1 @@
+//! An exactly-once producer and a resumable reader for Durable Streams servers.
