@@ -1,1 +1,42 @@
 //! Starts real servers on loopback, for the tests and the benchmark.
+//!
+//! Everything here panics on failure, with the logs of the process concerned, and stops what it
+//! started when it is dropped or when the test process dies.
+//!
+//! ```no_run
+//! use tailwater_conformance::{Deployment, Setup, TEXT, on_each_setup};
+//!
+//! on_each_setup!(appends_are_read_back);
+//!
+//! async fn appends_are_read_back(setup: Setup) {
+//!     let server = Deployment::start(setup).await;
+//!     let stream = server.create("greeting", TEXT).await;
+//!     stream.append("hello").await;
+//!     assert_eq!(stream.get("offset=-1").await.expect(200).text(), "hello");
+//! }
+//! # fn main() {}
+//! ```
+
+mod client;
+mod deployment;
+mod nginx;
+mod node;
+mod port;
+mod postgres;
+mod process;
+mod reply;
+mod sse;
+mod tools;
+mod wait;
+
+pub use client::{BINARY, Endpoint, JSON, Request, Stream, TEXT};
+pub use deployment::{Deployment, Setup};
+pub use nginx::Nginx;
+pub use node::{Node, NodeBuilder};
+pub use port::Port;
+pub use postgres::{Database, Postgres, PostgresBuilder};
+pub use process::Process;
+pub use reply::Reply;
+pub use sse::{Event, Sse};
+pub use tools::{javascript, output_of, python, tailwater};
+pub use wait::{PATIENCE, eventually, eventually_some, within};

@@ -1,0 +1,118 @@
+//! The three ways to run Tailwater, and tests that run on each.
+
+use std::ops::Deref;
+
+use futures_util::future::join_all;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection};
+
+use crate::{Database, Endpoint, Nginx, Node, NodeBuilder};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Setup {
+    Sqlite,
+    Postgres,
+    /// Two nodes on one PostgreSQL, behind nginx.
+    Cluster,
+}
+
+/// A running set-up on an empty store. It dereferences to the [`Endpoint`] that clients would use.
+#[derive(Debug)]
+pub struct Deployment {
+    pub balancer: Option<Nginx>,
+    pub nodes: Vec<Node>,
+    pub database: Option<Database>,
+}
+
+impl Deployment {
+    pub async fn start(setup: Setup) -> Self {
+        Self::with_nodes(setup, Node::builder()).await
+    }
+
+    /// Gives every node this TOML file.
+    pub async fn with_config(setup: Setup, toml: &str) -> Self {
+        Self::with_nodes(setup, Node::builder().config(toml)).await
+    }
+
+    /// Gives every node these settings, which must name no store.
+    pub async fn with_nodes(setup: Setup, node: NodeBuilder) -> Self {
+        match setup {
+            Setup::Sqlite => Self { balancer: None, nodes: vec![node.start().await], database: None },
+            Setup::Postgres => Self::on_database(Database::fresh().await, 1, node).await,
+            Setup::Cluster => Self::on_database(Database::fresh().await, 2, node).await,
+        }
+    }
+
+    /// Starts `count` nodes together, and nginx if there are several.
+    pub async fn on_database(database: Database, count: usize, node: NodeBuilder) -> Self {
+        let nodes = join_all((0..count).map(|_| node.clone().database(&database).start())).await;
+        let addresses: Vec<_> = nodes.iter().map(|node| node.address()).collect();
+        let balancer = if count > 1 { Some(Nginx::start(addresses).await) } else { None };
+        Self { balancer, nodes, database: Some(database) }
+    }
+
+    /// The node with this index, wrapping round: 0 and 1 differ in a cluster and are the same otherwise.
+    pub fn node(&self, index: usize) -> &Node {
+        &self.nodes[index % self.nodes.len()]
+    }
+
+    /// The number of rows in one of the server's tables, named without its schema.
+    pub async fn rows(&self, table: &str) -> i64 {
+        if let Some(database) = &self.database {
+            return database.count(&format!("SELECT count(*) FROM tailwater.{table}")).await;
+        }
+        let mut sqlite = self.sqlite().await;
+        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
+        let rows = query.fetch_one(&mut sqlite).await.expect("cannot count rows");
+        let _ = sqlite.close().await;
+        rows
+    }
+
+    /// A connection to the file of the SQLite set-up.
+    pub async fn sqlite(&self) -> SqliteConnection {
+        let options = SqliteConnectOptions::new().filename(self.node(0).data_dir().join("tailwater.db"));
+        SqliteConnection::connect_with(&options).await.expect("cannot open the SQLite file")
+    }
+}
+
+impl Deref for Deployment {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        match &self.balancer {
+            Some(balancer) => balancer,
+            None => self.node(0),
+        }
+    }
+}
+
+/// Makes the tests `NAME::sqlite`, `NAME::postgres` and `NAME::cluster` of each `async fn NAME(Setup)`.
+#[macro_export]
+macro_rules! on_each_setup {
+    ($($test:ident),+ $(,)?) => {
+        $($crate::on_setups!($test: sqlite Sqlite, postgres Postgres, cluster Cluster);)+
+    };
+}
+
+/// Like [`on_each_setup`], without the cluster.
+#[macro_export]
+macro_rules! on_each_store {
+    ($($test:ident),+ $(,)?) => {
+        $($crate::on_setups!($test: sqlite Sqlite, postgres Postgres);)+
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! on_setups {
+    ($test:ident: $($name:ident $setup:ident),+) => {
+        mod $test {
+            $(
+                #[tokio::test]
+                async fn $name() {
+                    super::$test($crate::Setup::$setup).await;
+                }
+            )+
+        }
+    };
+}

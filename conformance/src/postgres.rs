@@ -1,0 +1,236 @@
+//! A throwaway PostgreSQL with its durability settings left on.
+
+use std::fs::{self, Permissions};
+use std::net::SocketAddr;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::{Signal, geteuid};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use crate::{Port, Process, output_of, tools};
+
+const USER: &str = "tester";
+/// The user and group `nobody`. PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+
+/// One test's own empty database.
+#[derive(Debug, Clone)]
+pub struct Database {
+    name: String,
+    url: String,
+}
+
+impl Database {
+    /// A new database on the instance that all tests of this process share.
+    /// A test that stops or reconfigures the instance starts its own [`Postgres`].
+    pub async fn fresh() -> Self {
+        static SHARED: OnceCell<Postgres> = OnceCell::const_new();
+        SHARED.get_or_init(Postgres::start).await.database().await
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A superuser's URL, with a password and no query.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&self.url).await.expect("cannot connect to PostgreSQL")
+    }
+
+    /// Runs one or more statements.
+    pub async fn execute(&self, sql: &str) {
+        let mut connection = self.connect().await;
+        let result = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await;
+        result.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let _ = connection.close().await;
+    }
+
+    /// Runs a query that returns one `bigint`.
+    pub async fn count(&self, sql: &str) -> i64 {
+        let mut connection = self.connect().await;
+        let result = sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut connection).await;
+        let _ = connection.close().await;
+        result.unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct PostgresBuilder {
+    tls: bool,
+    settings: Vec<String>,
+}
+
+impl PostgresBuilder {
+    /// Accepts only TLS, with a certificate for 127.0.0.1 signed by [`Postgres::root_certificate`].
+    pub fn tls(mut self) -> Self {
+        self.tls = true;
+        self.setting("ssl", "on")
+    }
+
+    pub fn setting(mut self, name: &str, value: &str) -> Self {
+        self.settings.push(format!("--{name}={value}"));
+        self
+    }
+
+    pub async fn start(self) -> Postgres {
+        let mut postgres = Postgres {
+            process: Process::new("postgres", Signal::QUIT),
+            port: Port::claim(),
+            password: Uuid::new_v4().simple().to_string(),
+            settings: self.settings,
+        };
+        postgres.initialise().await;
+        if self.tls {
+            postgres.require_tls().await;
+        }
+        postgres.restart().await;
+        postgres
+    }
+}
+
+/// A PostgreSQL instance of one's own.
+#[derive(Debug)]
+pub struct Postgres {
+    process: Process,
+    port: Port,
+    password: String,
+    settings: Vec<String>,
+}
+
+impl Postgres {
+    pub fn builder() -> PostgresBuilder {
+        PostgresBuilder::default()
+    }
+
+    pub async fn start() -> Self {
+        Self::builder().start().await
+    }
+
+    /// Makes a new, empty database.
+    pub async fn database(&self) -> Database {
+        let database = self.named(&format!("test_{}", Uuid::new_v4().simple()));
+        self.named("postgres").execute(&format!("CREATE DATABASE {}", database.name)).await;
+        database
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.process.dir().join("data")
+    }
+
+    pub fn root_certificate(&self) -> PathBuf {
+        self.data_dir().join("ca.crt")
+    }
+
+    pub fn logs(&self) -> String {
+        self.process.logs()
+    }
+
+    /// A clean shutdown, as `pg_ctl stop -m fast`.
+    pub async fn stop(&mut self) {
+        self.process.signal(Signal::INT);
+        self.process.wait().await;
+    }
+
+    /// As `pg_ctl stop -m immediate`: the next start recovers from the WAL and empties unlogged tables.
+    pub async fn crash(&mut self) {
+        self.process.signal(Signal::QUIT);
+        self.process.wait().await;
+    }
+
+    /// Starts a stopped instance again, on the same port, and waits until it accepts connections.
+    pub async fn restart(&mut self) {
+        let mut command = self.command("postgres");
+        command
+            .args(["-D", "data", "--listen_addresses=127.0.0.1", "--unix_socket_directories="])
+            .args([&format!("--port={}", self.address().port()), "--max_connections=1000"])
+            .args(&self.settings);
+        self.process.spawn(&mut command);
+        // The lock file starts with the server's process id and ends with its state.
+        let ready = |process: &Process| {
+            let lock = process.read("data/postmaster.pid");
+            lock.starts_with(&format!("{}\n", process.pid())) && lock.trim_end().ends_with("ready")
+        };
+        self.process.wait_until_ready(ready).await;
+    }
+
+    /// One of PostgreSQL's programs, such as `pg_dump`, run as the instance's owner and set to reach it.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = self.as_owner(&bin_dir().join(program));
+        command.env("PGHOST", "127.0.0.1").env("PGPORT", self.address().port().to_string());
+        command.env("PGUSER", USER).env("PGPASSWORD", &self.password);
+        command
+    }
+
+    fn as_owner(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.process.dir()).env("LC_ALL", "C");
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn named(&self, name: &str) -> Database {
+        let url = format!("postgres://{USER}:{}@{}/{name}", self.password, self.address());
+        Database { name: name.to_owned(), url }
+    }
+
+    async fn initialise(&self) {
+        if geteuid().is_root() {
+            chown(self.process.dir(), Some(NOBODY), Some(NOBODY)).expect("cannot hand the directory over");
+        }
+        let password_file = self.process.dir().join("password");
+        fs::write(&password_file, &self.password).expect("cannot write the password");
+        let mut initdb = self.command("initdb");
+        // --no-sync is about these first files alone. The server runs with fsync on.
+        initdb.args([
+            "-D",
+            "data",
+            "--no-sync",
+            "--username",
+            USER,
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+        ]);
+        // As in most real databases, text does not sort as bytes unless a column says so.
+        initdb.args(["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]);
+        output_of(initdb).await;
+        fs::remove_file(password_file).expect("cannot remove the password");
+    }
+
+    async fn require_tls(&self) {
+        let authority = "-keyout ca.key -out ca.crt -subj /CN=test-authority";
+        let server = "-keyout server.key -out server.crt -subj /CN=127.0.0.1 -CA ca.crt -CAkey ca.key \
+                      -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        for arguments in [authority, server] {
+            let mut openssl = self.as_owner(&tools::find("openssl", []));
+            openssl.args("req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256".split(' '));
+            openssl.args(arguments.split_whitespace()).current_dir(self.data_dir());
+            output_of(openssl).await;
+        }
+        let data = self.data_dir();
+        fs::set_permissions(data.join("server.key"), Permissions::from_mode(0o600)).expect("no server key");
+        fs::write(data.join("pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256\n")
+            .expect("cannot write pg_hba.conf");
+    }
+}
+
+/// Debian keeps the server's programs off PATH, in a directory for each version.
+fn bin_dir() -> PathBuf {
+    let versions = (15..40).rev().map(|version| PathBuf::from(format!("/usr/lib/postgresql/{version}/bin")));
+    let initdb = fs::canonicalize(tools::find("initdb", versions)).expect("cannot resolve initdb");
+    initdb.with_file_name("")
+}

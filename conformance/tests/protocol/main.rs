@@ -1,0 +1,3 @@
+//! Tests the `tailwater` binary from outside, as its users meet it.
+
+mod kit;

@@ -1,0 +1,57 @@
+# For local development: PostgreSQL and two nodes behind nginx, on http://127.0.0.1:4437.
+x-node: &node
+  build:
+    context: .
+    dockerfile: server/Dockerfile
+  # Only the load balancer is published, and only on loopback.
+  command: ["serve", "--allow-anonymous"]
+  environment:
+    TAILWATER_DATABASE_URL: postgres://tailwater:tailwater@postgres/tailwater
+  depends_on:
+    postgres:
+      condition: service_healthy
+  healthcheck:
+    test: ["CMD", "curl", "--fail", "--silent", "http://127.0.0.1:4437/readyz"]
+    interval: 2s
+    timeout: 3s
+    retries: 30
+
+services:
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: tailwater
+      POSTGRES_PASSWORD: tailwater
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP: the server that runs during the first set-up listens on a socket only.
+      test: ["CMD", "pg_isready", "--host=127.0.0.1", "--username=tailwater"]
+      interval: 2s
+      timeout: 3s
+      retries: 30
+
+  node1: *node
+  node2: *node
+
+  nginx:
+    image: nginx:stable-alpine
+    user: nginx
+    entrypoint: ["nginx", "-p", "/tmp", "-e", "stderr", "-c", "/etc/nginx/nginx.conf", "-g", "daemon off;"]
+    volumes:
+      - ./server/nginx.conf:/etc/nginx/nginx.conf:ro
+    ports:
+      - "127.0.0.1:4437:4437"
+    depends_on:
+      node1:
+        condition: service_healthy
+      node2:
+        condition: service_healthy
+    healthcheck:
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:4437/readyz"]
+      interval: 2s
+      timeout: 3s
+      retries: 30
+
+volumes:
+  postgres:
