@@ -1,1 +1,30 @@
-//! An exactly-once producer and a resumable reader for Durable Streams servers.
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod append;
+mod client;
+mod create;
+mod error;
+mod list;
+mod message;
+mod offset;
+mod producer;
+mod reader;
+mod refusal;
+mod retry;
+mod secrets;
+mod stream;
+mod transport;
+mod wire;
+
+pub use append::{Ack, Append, Appended, Novelty};
+pub use client::{Client, ClientBuilder, HeaderRequest};
+pub use create::{Create, Created};
+pub use error::{Error, ErrorKind, Outcome, Result};
+pub use list::{List, ListPage, ListedStream};
+pub use message::{Durability, Message};
+pub use offset::Offset;
+pub use producer::{Producer, ProducerBuilder, Progress, Ticket};
+pub use reader::{Batch, Read, ReadMode, Reader, Start};
+pub use retry::RetryPolicy;
+pub use stream::{StreamHandle, StreamInfo};

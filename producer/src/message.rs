@@ -1,0 +1,164 @@
+use std::{fmt, str::FromStr};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Whether the server keeps data, or only passes it to those who listen now. A Tailwater extension.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Durability {
+    /// Committed before it is acknowledged, and kept.
+    Durable,
+    /// Delivered in order with the rest, and dropped after a short window.
+    Ephemeral,
+}
+
+impl Durability {
+    /// The name used on the wire: `durable` or `ephemeral`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Durable => "durable",
+            Self::Ephemeral => "ephemeral",
+        }
+    }
+}
+
+impl fmt::Display for Durability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for Durability {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        [Self::Durable, Self::Ephemeral]
+            .into_iter()
+            .find(|mode| mode.as_str().eq_ignore_ascii_case(text))
+            .ok_or_else(|| Error::invalid_input(format!("{text:?} is neither \"durable\" nor \"ephemeral\"")))
+    }
+}
+
+/// One thing to append: a JSON value, or bytes for a stream of another content type.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Message {
+    pub(crate) data: Bytes,
+    /// `None` leaves the choice to the stream.
+    pub(crate) durability: Option<Durability>,
+    known_json: bool,
+}
+
+impl Message {
+    /// Serialises `value`. An array stays one message.
+    pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
+        let data = serde_json::to_vec(value).map_err(|error| {
+            Error::new(ErrorKind::InvalidMessage, format!("cannot be written as JSON: {error}"))
+        })?;
+        Ok(Self { data: data.into(), durability: None, known_json: true })
+    }
+
+    /// Checks that `text` is one JSON value, and keeps it as written: digits, key order and spacing.
+    pub fn raw_json(text: impl AsRef<[u8]>) -> Result<Self> {
+        let value = parse(text.as_ref())?;
+        Ok(Self { data: Bytes::copy_from_slice(value.get().as_bytes()), durability: None, known_json: true })
+    }
+
+    /// Takes bytes as they are. For a JSON stream they must be one JSON value, which appending checks.
+    pub fn bytes(data: impl Into<Bytes>) -> Self {
+        Self { data: data.into(), durability: None, known_json: false }
+    }
+
+    /// Overrides the stream's mode for this message. Other servers than Tailwater ignore it.
+    #[must_use]
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.durability = Some(durability);
+        self
+    }
+
+    /// Refuses what the server would refuse, before it can take a batch down with it.
+    pub(crate) fn check(&self, framing: Framing) -> Result<()> {
+        if self.data.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidMessage, "it is empty"));
+        }
+        if framing == Framing::JsonArray && !self.known_json {
+            parse(&self.data)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("len", &self.data.len())
+            .field("durability", &self.durability)
+            .finish()
+    }
+}
+
+fn parse(text: &[u8]) -> Result<&RawValue> {
+    serde_json::from_slice(text)
+        .map_err(|error| Error::new(ErrorKind::InvalidMessage, format!("not valid JSON: {error}")))
+}
+
+/// How messages are laid out in one body.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// The server takes one level of array apart, so even a lone message is wrapped.
+    JsonArray,
+    Concatenated,
+}
+
+impl Framing {
+    pub fn of(content_type: &str) -> Self {
+        let essence = content_type.split(';').next().unwrap_or_default().trim();
+        if essence.eq_ignore_ascii_case("application/json") { Self::JsonArray } else { Self::Concatenated }
+    }
+}
+
+/// A body under construction.
+pub(crate) struct Body {
+    framing: Framing,
+    data: Vec<u8>,
+}
+
+impl Body {
+    pub fn new(framing: Framing) -> Self {
+        Self { framing, data: Vec::new() }
+    }
+
+    /// Checks and joins `messages`. No messages give an empty body.
+    pub fn of(framing: Framing, messages: &[Message]) -> Result<Bytes> {
+        let mut body = Self::new(framing);
+        for message in messages {
+            message.check(framing)?;
+            body.push(&message.data);
+        }
+        Ok(body.finish())
+    }
+
+    /// The finished length if `more` bytes were pushed.
+    pub fn len_with(&self, more: usize) -> usize {
+        self.data.len() + more + if self.framing == Framing::JsonArray { 2 } else { 0 }
+    }
+
+    pub fn push(&mut self, message: &[u8]) {
+        self.data.reserve(message.len() + 2);
+        if self.framing == Framing::JsonArray {
+            self.data.push(if self.data.is_empty() { b'[' } else { b',' });
+        }
+        self.data.extend_from_slice(message);
+    }
+
+    pub fn finish(mut self) -> Bytes {
+        if self.framing == Framing::JsonArray && !self.data.is_empty() {
+            self.data.push(b']');
+        }
+        self.data.into()
+    }
+}

@@ -1,0 +1,98 @@
+//! What one response, or the events up to one SSE control event, brought.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::{
+    Error, ErrorKind, Offset, Result,
+    message::{Body, Framing},
+    transport::Response,
+    wire,
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Page {
+    /// The body, or the data of each event.
+    pub parts: Vec<Bytes>,
+    pub offset: Offset,
+    pub cursor: Option<String>,
+    pub up_to_date: bool,
+    pub closed: bool,
+    pub gap: bool,
+}
+
+impl Page {
+    pub async fn read(mut response: Response, max_bytes: usize) -> Result<Self> {
+        let facts = response.facts();
+        let offset = facts.require_offset()?;
+        let parts = vec![response.body(max_bytes).await?];
+        let headers = response.headers();
+        Ok(Self {
+            parts,
+            offset,
+            cursor: wire::text(headers, wire::CURSOR).map(str::to_owned),
+            up_to_date: wire::flag(headers, wire::UP_TO_DATE),
+            closed: facts.closed,
+            gap: wire::flag(headers, wire::GAP),
+        })
+    }
+}
+
+/// The data of a page, not yet decoded.
+pub struct Content {
+    framing: Framing,
+    /// None is empty, nor an empty JSON array.
+    parts: Vec<Bytes>,
+}
+
+impl Content {
+    pub fn new(framing: Framing, mut parts: Vec<Bytes>) -> Self {
+        parts.retain(|part| match framing {
+            Framing::JsonArray => match part.trim_ascii() {
+                [b'[', inside @ .., b']'] => !inside.trim_ascii().is_empty(),
+                other => !other.is_empty(),
+            },
+            Framing::Concatenated => !part.is_empty(),
+        });
+        Self { framing, parts }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    pub fn into_bytes(self) -> Result<Bytes> {
+        if let [only] = &self.parts[..] {
+            return Ok(only.clone());
+        }
+        let mut joined = Body::new(self.framing);
+        for part in &self.parts {
+            match self.framing {
+                Framing::JsonArray => {
+                    parse::<&RawValue>(part)?.iter().for_each(|m| joined.push(m.get().as_bytes()))
+                }
+                Framing::Concatenated => joined.push(part),
+            }
+        }
+        Ok(joined.finish())
+    }
+
+    pub fn into_messages<T: DeserializeOwned>(self) -> Result<Vec<T>> {
+        if self.framing != Framing::JsonArray {
+            return Err(Error::new(
+                ErrorKind::ContentTypeMismatch,
+                "the stream is not JSON: read it as bytes",
+            ));
+        }
+        let mut messages = Vec::new();
+        for part in &self.parts {
+            messages.append(&mut parse(part)?);
+        }
+        Ok(messages)
+    }
+}
+
+fn parse<'a, T: serde::Deserialize<'a>>(array: &'a [u8]) -> Result<Vec<T>> {
+    serde_json::from_slice(array).map_err(|error| Error::new(ErrorKind::Decode, error.to_string()))
+}
