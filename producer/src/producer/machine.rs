@@ -157,7 +157,9 @@ impl Machine {
         let (step, only_closes) = (*step, batch.body.is_empty());
         match answer {
             // A close with no data is done once the stream is closed, whoever closed it.
-            Ok(Accepted { facts, .. }) if only_closes => self.acknowledge(seq, facts.next_offset),
+            Ok(Accepted { facts, .. }) if only_closes && facts.closed => {
+                self.acknowledge(seq, facts.next_offset)
+            }
             Err(error) if only_closes && error.kind() == ErrorKind::StreamClosed => {
                 self.acknowledge(seq, error.next_offset().cloned());
             }
@@ -255,7 +257,8 @@ impl Machine {
     fn on_accepted(&mut self, index: usize, Accepted { duplicate, facts }: Accepted) {
         let Flight { batch, in_doubt, .. } = &self.window[index];
         let seq = batch.seq;
-        if duplicate && !in_doubt {
+        // Our own close would have left the stream closed.
+        if duplicate && (!in_doubt || (batch.closes && !facts.closed)) {
             return self.disown();
         }
         self.stored_below = self.stored_below.max(facts.highest_seq.unwrap_or(seq).max(seq) + 1);

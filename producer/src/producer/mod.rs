@@ -2,6 +2,8 @@ mod batcher;
 mod builder;
 mod driver;
 mod machine;
+#[cfg(test)]
+mod simulation;
 mod ticket;
 
 use std::{fmt, sync::Arc};
