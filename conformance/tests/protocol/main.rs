@@ -1,3 +1,22 @@
 //! Tests the `tailwater` binary from outside, as its users meet it.
 
+mod bad_input;
+mod balancer;
+mod browsers;
+mod caching;
+mod cleanup;
+mod command;
+mod concurrency;
+mod fuzz;
+mod hints;
+mod json;
 mod kit;
+mod lifetime;
+mod official;
+mod offsets;
+mod paths;
+mod producers;
+mod sse;
+mod startup;
+mod stock_clients;
+mod wire;
