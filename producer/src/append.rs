@@ -15,14 +15,6 @@ use crate::{
 /// Starts the producer ids that stand for idempotency keys.
 pub(crate) const ONCE_PREFIX: &str = "once:";
 
-/// The server's word that a producer's message is stored.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Ack {
-    /// An offset at or after the end of the message. Some servers give none when they confirm a retry.
-    pub offset: Option<Offset>,
-}
-
 /// The answer to an [`Append`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

@@ -17,14 +17,14 @@ mod stream;
 mod transport;
 mod wire;
 
-pub use append::{Ack, Append, Appended, Novelty};
+pub use append::{Append, Appended, Novelty};
 pub use client::{Client, ClientBuilder, HeaderRequest};
 pub use create::{Create, Created};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use list::{List, ListPage, ListedStream};
 pub use message::{Durability, Message};
 pub use offset::Offset;
-pub use producer::{Producer, ProducerBuilder, Progress, Ticket};
+pub use producer::{Ack, Producer, ProducerBuilder, Progress, Ticket};
 pub use reader::{Batch, Read, ReadMode, Reader, Start};
 pub use retry::RetryPolicy;
 pub use stream::{StreamHandle, StreamInfo};

@@ -1,5 +1,6 @@
 //! Keeps credentials out of all text that leaves the library.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -23,14 +24,19 @@ impl Secrets {
             let pairs = url.query().unwrap_or_default().split('&');
             pairs.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value)).chain(url.password())
         });
-        in_headers.chain(in_url).filter(|secret| secret.len() >= MIN_SECRET_LEN).fold(
-            text.to_owned(),
-            |text, secret| {
-                let decoded = percent_decode_str(secret).decode_utf8_lossy();
-                text.replace(secret, "[hidden]").replace(&*decoded, "[hidden]")
-            },
-        )
+        let basic = self.url.as_ref().and_then(basic_credentials);
+        let secrets = in_headers.chain(in_url).chain(basic.as_deref());
+        secrets.filter(|secret| secret.len() >= MIN_SECRET_LEN).fold(text.to_owned(), |text, secret| {
+            let decoded = percent_decode_str(secret).decode_utf8_lossy();
+            text.replace(secret, "[hidden]").replace(&*decoded, "[hidden]")
+        })
     }
+}
+
+/// The form in which a URL's user and password are sent.
+fn basic_credentials(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (pair != ":").then(|| BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>()))
 }
 
 /// The URL without its user, password and query.

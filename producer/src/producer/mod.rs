@@ -11,10 +11,10 @@ use std::{fmt, sync::Arc};
 pub use builder::ProducerBuilder;
 use driver::Shared;
 use serde::Serialize;
-pub use ticket::{Progress, Ticket};
+pub use ticket::{Ack, Progress, Ticket};
 use tokio::sync::{SemaphorePermit, TryAcquireError};
 
-use crate::{Ack, Error, ErrorKind, Message, Outcome, Result, message::Framing};
+use crate::{Error, ErrorKind, Message, Outcome, Result, message::Framing};
 
 /// Stands for a message's bookkeeping, so that tiny messages cannot hold much more memory than the buffer.
 const MESSAGE_OVERHEAD: usize = 64;

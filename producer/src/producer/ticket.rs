@@ -8,7 +8,15 @@ use std::{
 use futures_util::{FutureExt, future::Shared};
 use tokio::sync::oneshot;
 
-use crate::{Ack, Error, ErrorKind, Outcome, Result};
+use crate::{Error, ErrorKind, Offset, Outcome, Result};
+
+/// The server's word that a producer's message is stored.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ack {
+    /// An offset at or after the end of the message. Some servers give none when they confirm a retry.
+    pub offset: Option<Offset>,
+}
 
 /// Resolves to the fate of one message: an [`Ack`], or an error whose [`outcome`](Error::outcome) says
 /// whether it is not stored or unknown.

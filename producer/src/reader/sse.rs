@@ -132,3 +132,78 @@ impl Events {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CONTROL: &str = "event: control\ndata:{\"streamNextOffset\":\"1\"}\n\n";
+
+    /// The data of each page, when `input` arrives in packets of `size` bytes.
+    fn pages(mut events: Events, input: &str, size: usize) -> Result<Vec<Vec<u8>>> {
+        let mut pages = Vec::new();
+        for packet in input.as_bytes().chunks(size) {
+            events.feed(Bytes::copy_from_slice(packet));
+            while let Some(page) = events.next_page(&Secrets::default())? {
+                pages.push(page.parts.concat());
+            }
+        }
+        Ok(pages)
+    }
+
+    #[test]
+    fn every_line_ending_and_packet_size_gives_the_same_data() {
+        let input = format!(
+            "\u{feff}event: data\n: comment\nid: 7\nretry: 5\ncolour: red\ndata:  €\ndata\ndata:😀\n\n\
+             event: other\ndata: x\n\ndata: nameless\n\nevent:data\ndata:!\n\n{CONTROL}event: data\ndata: held\n\n"
+        );
+        for ending in ["\n", "\r", "\r\n"] {
+            let input = input.replace('\n', ending);
+            for size in 1..=input.len() {
+                let pages = pages(Events::new(false, 100, 100), &input, size).unwrap();
+                assert_eq!(pages, [" €\n\n😀!".as_bytes()], "{ending:?} in packets of {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn base64_may_span_lines() {
+        let input = format!("event: data\ndata: AQ\ndata: IDBA==\n\n{CONTROL}");
+        assert_eq!(pages(Events::new(true, 100, 100), &input, 5).unwrap(), [[1, 2, 3, 4]]);
+    }
+
+    #[test]
+    fn going_over_a_cap_is_an_error_and_never_a_skip() {
+        let long = "x".repeat(120);
+        let many_lines = format!("event: data\n{}\n", "data: 0123456789\n".repeat(12));
+        let many_events = "event: data\ndata: 0123456789\n\n".repeat(30);
+        for over in
+            [format!("data: {long}\n\n"), format!(":{long}\n"), format!("{long}\n"), many_lines, many_events]
+        {
+            for size in [1, 7, 10_000] {
+                let error =
+                    pages(Events::new(false, 100, 200), &format!("{over}{CONTROL}"), size).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::TooLarge, "{over:?} in packets of {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn keep_alives_and_delivered_data_do_not_add_up() {
+        let full = "x".repeat(100);
+        let round = format!("{}event: data\ndata: {full}\n\n{CONTROL}", ": keep-alive\n".repeat(50));
+        assert_eq!(pages(Events::new(false, 100, 100), &round.repeat(5), 9).unwrap(), [full.as_bytes(); 5]);
+    }
+
+    #[test]
+    fn broken_events_are_errors() {
+        for broken in
+            ["event: control\ndata: {\n\n", "event: control\ndata: {}\n\n", "event: data\ndata: *\n\n"]
+        {
+            assert_eq!(
+                pages(Events::new(true, 100, 100), broken, 64).unwrap_err().kind(),
+                ErrorKind::Protocol
+            );
+        }
+    }
+}

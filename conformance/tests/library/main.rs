@@ -1,0 +1,7 @@
+//! The client library against real servers: Tailwater, and the protocol's reference server from npm.
+
+mod lossy;
+mod producing;
+mod reading;
+mod servers;
+mod streams;
