@@ -1,1 +1,20 @@
-//! The database schemas of the Tailwater server.
+//! The database schemas of the Tailwater server, embedded so that its package builds on its own.
+//!
+//! This crate is a part of the server and has no stable interface. A released script is never edited:
+//! databases record its checksum.
+
+/// One step of a schema.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Script {
+    /// Steps run in ascending order, each once.
+    pub version: i64,
+    pub description: &'static str,
+    pub sql: &'static str,
+}
+
+pub const POSTGRES: &[Script] =
+    &[Script { version: 1, description: "initial", sql: include_str!("../postgres/0001_initial.sql") }];
+
+pub const SQLITE: &[Script] =
+    &[Script { version: 1, description: "initial", sql: include_str!("../sqlite/0001_initial.sql") }];

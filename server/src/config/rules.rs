@@ -1,0 +1,166 @@
+//! The `[streams]` table, and its translation into the model's rules.
+
+use std::{fmt, time::Duration};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{SeqAccess, Visitor},
+};
+use toml::Spanned;
+
+use super::values::{Positive, Setting, Size, maybe};
+use crate::model::{Glob, MAX_PATH_BYTES, Matcher, Mode, Policy, Retention, Rule, Rules, StreamPath, Window};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, written [streams]")]
+pub(super) struct StreamsTable {
+    default_mode: Mode,
+    #[serde(deserialize_with = "rule_list")]
+    rules: Vec<Spanned<RuleTable>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a rule, written under [[streams.rules]]")]
+struct RuleTable {
+    #[serde(deserialize_with = "maybe")]
+    name: Option<StreamPath>,
+    #[serde(deserialize_with = "maybe")]
+    glob: Option<Glob>,
+    #[serde(deserialize_with = "maybe")]
+    regex: Option<regex::Regex>,
+    mode: Option<Mode>,
+    window: Bounds,
+    retention: Bounds,
+    #[serde(deserialize_with = "maybe")]
+    ttl: Option<Seconds>,
+    #[serde(deserialize_with = "maybe_positive")]
+    producer_max_age: Option<Duration>,
+    public_read: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table such as { max_age = \"30d\", max_bytes = \"1GiB\" }"
+)]
+struct Bounds {
+    #[serde(deserialize_with = "maybe_positive")]
+    max_age: Option<Duration>,
+    #[serde(deserialize_with = "maybe")]
+    max_bytes: Option<MaxBytes>,
+}
+
+impl StreamsTable {
+    /// An error comes with its place in the file.
+    pub fn into_rules(self) -> Result<Rules, (usize, String)> {
+        let fallback = Policy { mode: self.default_mode, ..Policy::default() };
+        let rule = |table: Spanned<RuleTable>| {
+            let at = table.span().start;
+            table.into_inner().into_rule(fallback).map_err(|cause| (at, cause))
+        };
+        Ok(Rules { rules: self.rules.into_iter().map(rule).collect::<Result<_, _>>()?, fallback })
+    }
+}
+
+impl RuleTable {
+    fn into_rule(self, fallback: Policy) -> Result<Rule, String> {
+        let matchers =
+            [self.name.map(Matcher::Name), self.glob.map(Matcher::Glob), self.regex.map(Matcher::Regex)];
+        let mut matchers = matchers.into_iter().flatten();
+        let matcher = matchers.next().ok_or("this rule has no matcher: give it a name, a glob or a regex")?;
+        if let Some(second) = matchers.next() {
+            return Err(format!("this rule has two matchers, {matcher} and {second}: keep one"));
+        }
+        let window = Window {
+            max_age: self.window.max_age.unwrap_or(fallback.window.max_age),
+            max_bytes: self.window.max_bytes.map_or(fallback.window.max_bytes, |max| max.0),
+        };
+        let policy = Policy {
+            mode: self.mode.unwrap_or(fallback.mode),
+            window,
+            retention: Retention {
+                max_age: self.retention.max_age,
+                max_bytes: self.retention.max_bytes.map(|max| max.0),
+            },
+            ttl_seconds: self.ttl.map(|ttl| ttl.0),
+            producer_max_age: self.producer_max_age,
+            public_read: self.public_read,
+        };
+        Ok(Rule { matcher, policy })
+    }
+}
+
+/// Gives a better message than serde's when the second pair of brackets is missing.
+fn rule_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Spanned<RuleTable>>, D::Error> {
+    struct List;
+
+    impl<'de> Visitor<'de> for List {
+        type Value = Vec<Spanned<RuleTable>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("rules to be a list, with each rule under [[streams.rules]]")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut rules: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| rules.next_element().transpose()).collect()
+        }
+    }
+    deserializer.deserialize_seq(List)
+}
+
+fn maybe_positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    Ok(maybe(deserializer)?.map(|Positive(duration)| duration))
+}
+
+#[derive(Debug)]
+struct Seconds(i64);
+
+impl Setting for Seconds {
+    fn parse(text: &str) -> Result<Self, String> {
+        let Positive(duration) = Positive::parse(text)?;
+        match duration.subsec_nanos() {
+            0 => Ok(Self(duration.as_secs() as i64)),
+            _ => Err(format!("{text:?} is not a whole number of seconds")),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct MaxBytes(i64);
+
+impl Setting for MaxBytes {
+    fn parse(text: &str) -> Result<Self, String> {
+        match Size::parse(text)?.0 {
+            // Elsewhere zero often means no limit, and here it would remove data.
+            0 => Err(format!("{text:?} must be more than zero")),
+            bytes => Ok(Self(bytes.try_into().unwrap_or(i64::MAX))),
+        }
+    }
+}
+
+impl Setting for StreamPath {
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::new(text, MAX_PATH_BYTES).map_err(|cause| format!("{text:?} is not a stream's path: {cause}"))
+    }
+}
+
+impl Setting for Glob {
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::new(text).map_err(|cause| format!("{text:?} is not a valid glob: {cause}"))
+    }
+}
+
+impl Setting for regex::Regex {
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::new(text).map_err(|error| {
+            // The lines before the last draw the pattern again.
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!(
+                "\"{}\" is not a valid regex: {cause}",
+                text.escape_debug().to_string().replace("\\\\", "\\")
+            )
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Accepts connections and serves HTTP/1.1 and cleartext HTTP/2 on them.
+//!
+//! `axum::serve` would do, but it bounds nothing, times nothing out and leaves Nagle's algorithm on.
+
+mod activity;
+
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use activity::{Activity, Verdict, Watchdog};
+use axum::body::Body;
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto::Builder,
+};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{App, Site, Surface};
+use crate::streams::Budget;
+
+/// Connections past the limit that are kept just long enough to be told so.
+pub const OVERFLOW_CONNECTIONS: usize = 256;
+const BACKLOG: u32 = 4096;
+/// Bounds a request's headers, and what is queued for a client that does not read.
+const BUFFER_BYTES: usize = 64 << 10;
+const STREAMS_PER_CONNECTION: u32 = 256;
+/// In a drain, how long an idle connection stays open, in case a load balancer is just sending on it.
+const IDLE_GRACE: Duration = Duration::from_millis(500);
+/// How much longer than the wait for the database a drain gives requests to finish.
+const DRAIN_MARGIN: Duration = Duration::from_secs(5);
+
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+}
+
+struct Shared {
+    site: Site,
+    protocols: Builder<TokioExecutor>,
+    /// Cancelled when idle connections are to close, and then when all are.
+    winding_down: CancellationToken,
+    aborted: CancellationToken,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // On Windows this option would let two servers share a port.
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        Ok(Self { address: socket.local_addr()?, socket: socket.listen(BACKLOG)? })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Returns once the app has drained and the connections have ended.
+    pub async fn serve(self, app: &Arc<App>, surface: Surface) {
+        let mut protocols = Builder::new(TokioExecutor::new());
+        protocols.http1().max_buf_size(BUFFER_BYTES).header_read_timeout(None);
+        protocols.http2().max_concurrent_streams(STREAMS_PER_CONNECTION).max_send_buf_size(BUFFER_BYTES);
+        let (winding_down, aborted) = (CancellationToken::new(), CancellationToken::new());
+        let shared = Arc::new(Shared { site: Site::new(app, surface), protocols, winding_down, aborted });
+
+        let (tasks, overflow) = (TaskTracker::new(), Budget::new(OVERFLOW_CONNECTIONS));
+        // Metrics must stay within reach when the server is full.
+        let places = if let Surface::Streams = surface { app.connections.clone() } else { Budget::new(32) };
+        let admit = |socket: TcpStream| {
+            let place = places.try_take(1);
+            let is_over_limit = place.is_none();
+            if let Some(place) = place.or_else(|| overflow.try_take(1)) {
+                let connection = serve_connection(shared.clone(), socket, is_over_limit);
+                tasks.spawn(async move {
+                    connection.await;
+                    drop(place);
+                });
+            }
+        };
+        while let Some(accepted) = app.closing.run_until_cancelled(self.socket.accept()).await {
+            match accepted {
+                Ok((socket, _)) => admit(socket),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        // Closing the socket resets the connections in its backlog, whose requests may have been sent.
+        let last: Vec<_> = self
+            .socket
+            .into_std()
+            .iter()
+            .flat_map(|socket| socket.incoming().map_while(Result::ok).take(BACKLOG as usize))
+            .collect();
+        last.into_iter()
+            .filter_map(|socket| socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)).ok())
+            .for_each(admit);
+
+        tasks.close();
+        timeout(IDLE_GRACE, tasks.wait()).await.ok();
+        shared.winding_down.cancel();
+        timeout(app.config.database_wait + DRAIN_MARGIN, tasks.wait()).await.ok();
+        shared.aborted.cancel();
+        tasks.wait().await;
+    }
+}
+
+async fn serve_connection(shared: Arc<Shared>, socket: TcpStream, is_over_limit: bool) {
+    socket.set_nodelay(true).ok();
+    let activity = Arc::new(Activity::default());
+    let service = service_fn(|request: http::Request<Incoming>| {
+        let (shared, exchange) = (shared.clone(), activity.begin(request.version()));
+        async move {
+            let response = shared.site.respond(request.map(Body::new), is_over_limit).await;
+            Ok::<_, Infallible>(response.map(|body| exchange.sending(body)))
+        }
+    });
+    let mut connection =
+        Box::pin(shared.protocols.serve_connection(TokioIo::new(activity.watch(socket)), service));
+    let mut watchdog = Watchdog::new(&shared.site.app.config.limits, is_over_limit);
+    // Tokens of its own, so that connections do not contend for one lock each time they are polled.
+    let (winding_down, aborted) = (shared.winding_down.child_token(), shared.aborted.child_token());
+    let mut is_winding_down = false;
+    loop {
+        let stop = if is_winding_down { &aborted } else { &winding_down };
+        let verdict = tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = sleep(watchdog.interval()) => watchdog.look(&activity),
+            () = stop.cancelled() => if is_winding_down { Verdict::Cut } else { Verdict::Close },
+        };
+        match verdict {
+            Verdict::Fine => {}
+            Verdict::Close => {
+                connection.as_mut().graceful_shutdown();
+                is_winding_down = true;
+            }
+            Verdict::Cut => return,
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The one place where failures become status codes, error codes and headers.
+
+use std::fmt::Display;
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+
+use super::headers;
+use crate::{access::Denial, model::Refusal, streams::Failure};
+
+/// Part of the interface: a code keeps its name and its status for good.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ErrorCode {
+    pub name: &'static str,
+    status: u16,
+}
+
+macro_rules! codes {
+    ($($name:ident = $status:literal,)*) => {
+        impl ErrorCode {
+            $(pub const $name: Self = Self { name: stringify!($name), status: $status };)*
+        }
+    };
+}
+
+codes! {
+    INVALID_PATH = 400,
+    INVALID_HEADER = 400,
+    INVALID_QUERY = 400,
+    INVALID_OFFSET = 400,
+    INVALID_JSON = 400,
+    INVALID_BODY = 400,
+    EMPTY_BODY = 400,
+    FORK_TOO_DEEP = 400,
+    PRODUCER_EPOCH_START = 400,
+    UNAUTHORIZED = 401,
+    FORBIDDEN = 403,
+    PRODUCER_FENCED = 403,
+    NOT_FOUND = 404,
+    STREAM_NOT_FOUND = 404,
+    METHOD_NOT_ALLOWED = 405,
+    REQUEST_TIMEOUT = 408,
+    STREAM_EXISTS = 409,
+    STREAM_CLOSED = 409,
+    SOURCE_DELETED = 409,
+    CONTENT_TYPE_MISMATCH = 409,
+    SEQ_CONFLICT = 409,
+    PRODUCER_SEQ_GAP = 409,
+    STREAM_DELETED = 410,
+    STALE_OFFSET = 410,
+    OFFSET_TRIMMED = 410,
+    OFFSET_MISMATCH = 412,
+    PAYLOAD_TOO_LARGE = 413,
+    UNSUPPORTED_ENCODING = 415,
+    RATE_LIMITED = 429,
+    INTERNAL = 500,
+    OVERLOADED = 503,
+    UNAVAILABLE = 503,
+    OUTCOME_UNKNOWN = 504,
+    STORAGE_FULL = 507,
+}
+
+#[derive(Debug)]
+pub struct ApiError {
+    pub code: ErrorCode,
+    pub message: String,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl ApiError {
+    pub fn new(code: ErrorCode, message: impl Display) -> Self {
+        Self { code, message: message.to_string(), headers: Vec::new() }
+    }
+
+    pub fn overloaded(cause: &'static str) -> Self {
+        Failure::Overloaded(cause).into()
+    }
+
+    pub fn method_not_allowed() -> Self {
+        Self::new(ErrorCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+    }
+
+    pub fn with(mut self, name: HeaderName, value: impl Into<HeaderValue>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+
+    /// Stock producers take any 403 for a stale epoch and try again for ever, so they are told 401.
+    pub fn for_request(self, request: &HeaderMap) -> Self {
+        match self.code == ErrorCode::FORBIDDEN && request.contains_key(headers::PRODUCER_ID) {
+            true => Self { code: ErrorCode::UNAUTHORIZED, ..self },
+            false => self,
+        }
+    }
+
+    /// `{"code":…,"message":…}`
+    pub fn detail(&self) -> serde_json::Value {
+        serde_json::json!({ "code": self.code.name, "message": self.message })
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.code.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response =
+            (status, axum::Json(serde_json::json!({ "error": self.detail() }))).into_response();
+        response.extensions_mut().insert(self.code);
+        let headers = response.headers_mut();
+        headers.insert(header::CACHE_CONTROL, headers::NO_STORE);
+        match status.as_u16() {
+            401 => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            503 | 507 => headers.insert(header::RETRY_AFTER, 1.into()),
+            _ => None,
+        };
+        headers.extend(self.headers);
+        response
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let error = |code| Self::new(code, &refusal);
+        match &refusal {
+            Refusal::NotFound | Refusal::SourceNotFound => error(ErrorCode::STREAM_NOT_FOUND),
+            Refusal::Deleted => error(ErrorCode::STREAM_DELETED),
+            Refusal::SourceDeleted => error(ErrorCode::SOURCE_DELETED),
+            Refusal::Exists(_) | Refusal::PathHeldByForks => error(ErrorCode::STREAM_EXISTS),
+            Refusal::Closed { tail, producer } => {
+                let error = error(ErrorCode::STREAM_CLOSED).with(headers::CLOSED, headers::TRUE);
+                let error = error.with(headers::NEXT_OFFSET, headers::offset(*tail));
+                // Lets the producer tell which of its batches were stored before the close.
+                producer.iter().fold(error, |error, state| {
+                    error.with(headers::PRODUCER_EPOCH, state.epoch).with(headers::PRODUCER_SEQ, state.seq)
+                })
+            }
+            Refusal::ContentTypeMismatch { .. } => error(ErrorCode::CONTENT_TYPE_MISMATCH),
+            Refusal::SeqConflict => error(ErrorCode::SEQ_CONFLICT),
+            Refusal::Fenced { current } => {
+                error(ErrorCode::PRODUCER_FENCED).with(headers::PRODUCER_EPOCH, *current)
+            }
+            Refusal::SeqGap { expected, received } => error(ErrorCode::PRODUCER_SEQ_GAP)
+                .with(headers::PRODUCER_EXPECTED_SEQ, *expected)
+                .with(headers::PRODUCER_RECEIVED_SEQ, *received),
+            Refusal::EpochStart { .. } => error(ErrorCode::PRODUCER_EPOCH_START),
+            Refusal::OffsetMismatch { tail } => {
+                error(ErrorCode::OFFSET_MISMATCH).with(headers::NEXT_OFFSET, headers::offset(*tail))
+            }
+            Refusal::ConditionOnEphemeral => error(ErrorCode::INVALID_HEADER),
+            Refusal::InvalidPath(_) | Refusal::PathTooLong { .. } => error(ErrorCode::INVALID_PATH),
+            Refusal::InvalidJson(_) | Refusal::JsonTooDeep { .. } => error(ErrorCode::INVALID_JSON),
+            Refusal::EmptyArray => error(ErrorCode::EMPTY_BODY),
+            Refusal::InvalidOffset(_) | Refusal::SubOffsetOvershoots => error(ErrorCode::INVALID_OFFSET),
+            Refusal::StaleOffset => error(ErrorCode::STALE_OFFSET),
+            Refusal::Trimmed { start } => {
+                error(ErrorCode::OFFSET_TRIMMED).with(headers::START_OFFSET, headers::offset(*start))
+            }
+            Refusal::NeedsJson(_) => error(ErrorCode::INVALID_QUERY),
+            Refusal::ForkTooDeep { .. } => error(ErrorCode::FORK_TOO_DEEP),
+        }
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        let code = match failure {
+            Failure::Refused(refusal) => return refusal.into(),
+            Failure::Overloaded(_) => ErrorCode::OVERLOADED,
+            Failure::Unavailable | Failure::Vanished => ErrorCode::UNAVAILABLE,
+            Failure::DiskFull => ErrorCode::STORAGE_FULL,
+            Failure::OutcomeUnknown => ErrorCode::OUTCOME_UNKNOWN,
+            Failure::Internal => ErrorCode::INTERNAL,
+        };
+        Self::new(code, failure)
+    }
+}
+
+impl From<Denial> for ApiError {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::NoCredential | Denial::BadCredential(_) => Self::new(ErrorCode::UNAUTHORIZED, denial),
+            Denial::NoGrant(_) => Self::new(ErrorCode::FORBIDDEN, denial),
+            Denial::RateLimited(wait) => {
+                Self::new(ErrorCode::RATE_LIMITED, denial).with(header::RETRY_AFTER, wait.as_secs() + 1)
+            }
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The protocol's headers: their names, and how their values are read and written.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+
+use super::error::{ApiError, ErrorCode};
+use crate::model::{
+    ContentType, Head, Lifetime, Micros, Mode, Offset, Precondition, Producer, ProducerState, Start,
+};
+
+const fn name(name: &'static str) -> HeaderName {
+    HeaderName::from_static(name)
+}
+
+pub const NEXT_OFFSET: HeaderName = name("stream-next-offset");
+pub const START_OFFSET: HeaderName = name("stream-start-offset");
+pub const UP_TO_DATE: HeaderName = name("stream-up-to-date");
+pub const CLOSED: HeaderName = name("stream-closed");
+pub const CURSOR: HeaderName = name("stream-cursor");
+pub const GAP: HeaderName = name("stream-gap");
+pub const DURABILITY: HeaderName = name("stream-durability");
+pub const SEQ: HeaderName = name("stream-seq");
+pub const TTL: HeaderName = name("stream-ttl");
+pub const EXPIRES_AT: HeaderName = name("stream-expires-at");
+pub const FORKED_FROM: HeaderName = name("stream-forked-from");
+pub const FORK_OFFSET: HeaderName = name("stream-fork-offset");
+pub const FORK_SUB_OFFSET: HeaderName = name("stream-fork-sub-offset");
+pub const SSE_DATA_ENCODING: HeaderName = name("stream-sse-data-encoding");
+pub const PRODUCER_ID: HeaderName = name("producer-id");
+pub const PRODUCER_EPOCH: HeaderName = name("producer-epoch");
+pub const PRODUCER_SEQ: HeaderName = name("producer-seq");
+pub const PRODUCER_EXPECTED_SEQ: HeaderName = name("producer-expected-seq");
+pub const PRODUCER_RECEIVED_SEQ: HeaderName = name("producer-received-seq");
+pub const LAST_EVENT_ID: HeaderName = name("last-event-id");
+pub const REQUEST_ID: HeaderName = name("x-request-id");
+pub const RESOURCE_POLICY: HeaderName = name("cross-origin-resource-policy");
+
+pub const TRUE: HeaderValue = HeaderValue::from_static("true");
+pub const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
+
+/// The largest integer that JavaScript holds exactly, which the protocol takes as its limit.
+pub const MAX_NUMBER: i64 = (1 << 53) - 1;
+
+/// For text that this server made or has checked, which is always printable ASCII.
+pub fn value(text: impl AsRef<[u8]>) -> HeaderValue {
+    HeaderValue::from_bytes(text.as_ref()).unwrap_or(HeaderValue::from_static(""))
+}
+
+pub fn offset(offset: Offset) -> HeaderValue {
+    value(offset.to_ascii())
+}
+
+pub fn mode(mode: Mode) -> HeaderValue {
+    HeaderValue::from_static(mode.as_str())
+}
+
+pub fn timestamp(time: Micros) -> String {
+    jiff::Timestamp::from_microsecond(time).unwrap_or(jiff::Timestamp::MAX).to_string()
+}
+
+/// What PUT and HEAD say about a stream.
+pub fn describe(head: &Head, headers: &mut HeaderMap) {
+    headers.insert(header::CONTENT_TYPE, value(head.spec.content_type.as_str()));
+    headers.insert(NEXT_OFFSET, offset(head.tail_offset()));
+    headers.insert(DURABILITY, mode(head.spec.mode));
+    headers.insert(header::CACHE_CONTROL, NO_STORE);
+    headers.extend(head.closed.then_some((CLOSED, TRUE)));
+    headers.extend((head.start.position > 0).then(|| (START_OFFSET, offset(head.offset(head.start)))));
+    headers.extend(head.spec.lifetime.map(|lifetime| match lifetime {
+        Lifetime::Idle(seconds) => (TTL, seconds.into()),
+        Lifetime::Until(time) => (EXPIRES_AT, value(timestamp(time))),
+    }));
+}
+
+/// HTTP/2 has the host in the URI.
+pub fn host<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a str> {
+    uri.authority().map(|authority| authority.as_str()).or_else(|| headers.get(header::HOST)?.to_str().ok())
+}
+
+/// Plain decimal digits, with no sign and no leading zero.
+pub fn parse_number(text: &str, max: i64) -> Option<i64> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
+    text.parse().ok().filter(|number| is_plain && *number <= max)
+}
+
+/// An error that begins with the header's name as the protocol spells it.
+pub fn invalid(name: &HeaderName, cause: impl Display) -> ApiError {
+    let capitalised = |word: &str| match word {
+        "ttl" => word.to_ascii_uppercase(),
+        _ => word[..1].to_ascii_uppercase() + &word[1..],
+    };
+    let name = name.as_str().split('-').map(capitalised).collect::<Vec<_>>().join("-");
+    ApiError::new(ErrorCode::INVALID_HEADER, format_args!("{name} {cause}"))
+}
+
+/// A request's headers.
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    pub map: &'a HeaderMap,
+    /// For each value that is stored.
+    pub max_bytes: usize,
+}
+
+impl<'a> Fields<'a> {
+    fn single(self, name: &HeaderName) -> Result<Option<&'a [u8]>, ApiError> {
+        let mut values = self.map.get_all(name).into_iter();
+        let Some(first) = values.next() else { return Ok(None) };
+        if values.any(|other| other != first) {
+            return Err(invalid(name, "is given twice, with different values"));
+        }
+        Ok(Some(first.as_bytes().trim_ascii()))
+    }
+
+    pub fn text(self, name: &HeaderName) -> Result<Option<&'a str>, ApiError> {
+        self.single(name)?.map(std::str::from_utf8).transpose().map_err(|_| invalid(name, "is not UTF-8"))
+    }
+
+    fn stored(self, name: &HeaderName) -> Result<Option<&'a [u8]>, ApiError> {
+        match self.single(name)? {
+            Some([]) => Err(invalid(name, "is empty")),
+            Some(value) if value.len() > self.max_bytes => {
+                Err(invalid(name, format_args!("is longer than {} bytes", self.max_bytes)))
+            }
+            value => Ok(value),
+        }
+    }
+
+    pub fn number(self, name: &HeaderName, max: i64) -> Result<Option<i64>, ApiError> {
+        let wrong = || invalid(name, format_args!("must be a whole number from 0 to {max}, in plain digits"));
+        self.text(name)?.map(|text| parse_number(text, max).ok_or_else(wrong)).transpose()
+    }
+
+    pub fn start(self, name: &HeaderName) -> Result<Option<Start>, ApiError> {
+        let wrong = |refusal| ApiError {
+            code: ErrorCode::INVALID_OFFSET,
+            ..invalid(name, format_args!("is wrong: {refusal}"))
+        };
+        self.text(name)?.map(Start::parse).transpose().map_err(wrong)
+    }
+
+    pub fn content_type(self) -> Result<Option<ContentType>, ApiError> {
+        let parse = |value| std::str::from_utf8(value).ok().and_then(ContentType::parse);
+        let wrong = || invalid(&header::CONTENT_TYPE, "must be a media type, such as application/json");
+        self.stored(&header::CONTENT_TYPE)?.map(|value| parse(value).ok_or_else(wrong)).transpose()
+    }
+
+    /// The protocol has any other value ignored.
+    pub fn closed(self) -> bool {
+        self.map.get(CLOSED).is_some_and(|value| value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"true"))
+    }
+
+    pub fn mode(self) -> Result<Option<Mode>, ApiError> {
+        let parse = |value: &[u8]| {
+            let modes = [Mode::Durable, Mode::Ephemeral].into_iter();
+            let mut named = modes.filter(|mode| value.eq_ignore_ascii_case(mode.as_str().as_bytes()));
+            named.next().ok_or_else(|| invalid(&DURABILITY, "must be durable or ephemeral"))
+        };
+        self.single(&DURABILITY)?.map(parse).transpose()
+    }
+
+    pub fn stream_seq(self) -> Result<Option<Bytes>, ApiError> {
+        Ok(self.stored(&SEQ)?.map(Bytes::copy_from_slice))
+    }
+
+    pub fn producer(self) -> Result<Option<Producer>, ApiError> {
+        let numbers = (self.number(&PRODUCER_EPOCH, MAX_NUMBER)?, self.number(&PRODUCER_SEQ, MAX_NUMBER)?);
+        match (self.stored(&PRODUCER_ID)?, numbers) {
+            (None, (None, None)) => Ok(None),
+            (Some(id), (Some(epoch), Some(seq))) => {
+                Ok(Some(Producer { id: Bytes::copy_from_slice(id), state: ProducerState { epoch, seq } }))
+            }
+            _ => Err(invalid(&PRODUCER_ID, "must come together with Producer-Epoch and Producer-Seq")),
+        }
+    }
+
+    pub fn lifetime(self) -> Result<Option<Lifetime>, ApiError> {
+        match (self.number(&TTL, Lifetime::MAX_SECONDS)?, self.text(&EXPIRES_AT)?) {
+            (Some(_), Some(_)) => Err(invalid(&TTL, "and Stream-Expires-At cannot both be given")),
+            (ttl, None) => Ok(ttl.map(Lifetime::Idle)),
+            (None, Some(text)) => match text.parse::<jiff::Timestamp>() {
+                Ok(time) => Ok(Some(Lifetime::Until(time.as_microsecond()))),
+                Err(_) => Err(invalid(&EXPIRES_AT, "must be an RFC 3339 time, such as 2030-01-31T12:00:00Z")),
+            },
+        }
+    }
+
+    pub fn precondition(self) -> Result<Option<Precondition>, ApiError> {
+        // `*` asks only that the stream exist, as every append does.
+        let Some(text) = self.text(&header::IF_MATCH)?.filter(|text| *text != "*") else { return Ok(None) };
+        let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text);
+        match Start::parse(unquoted) {
+            Ok(Start::Beginning) => Ok(Some(Precondition::Empty)),
+            Ok(Start::At(offset)) => Ok(Some(Precondition::EndsAt(offset))),
+            _ => Err(invalid(
+                &header::IF_MATCH,
+                "must be one offset from Stream-Next-Offset, or -1 for an empty stream",
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_number_is_accepted_in_its_one_spelling_only(text in "[-+ ]?[0-9]{0,20}(\\.0|e1)?") {
+            let canonical = text.parse::<i64>().ok().filter(|n| (0..=MAX_NUMBER).contains(n) && n.to_string() == text);
+            prop_assert_eq!(parse_number(&text, MAX_NUMBER), canonical);
+        }
+
+        #[test]
+        fn an_expiry_comes_back_as_the_same_instant(time in 0..250_000_000_000_000_000i64) {
+            let map = HeaderMap::from_iter([(EXPIRES_AT, value(timestamp(time)))]);
+            let lifetime = Fields { map: &map, max_bytes: 99 }.lifetime().unwrap();
+            prop_assert_eq!(lifetime, Some(Lifetime::Until(time)));
+        }
+    }
+}

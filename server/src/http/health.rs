@@ -1,0 +1,57 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{header, request::Parts};
+
+use super::{
+    App, Surface,
+    error::{ApiError, ErrorCode},
+    headers::NO_STORE,
+};
+use crate::access::Permission;
+
+pub fn routes(app: &App, surface: Surface) -> Router<Arc<App>> {
+    let router = Router::new().route("/healthz", get(async || ok())).route("/readyz", get(ready));
+    match surface {
+        Surface::Metrics => router.route("/metrics", get(async |State(app): State<Arc<App>>| metrics(&app))),
+        Surface::Streams if app.config.metrics_listen.is_none() => {
+            router.route("/metrics", get(guarded_metrics))
+        }
+        Surface::Streams => router,
+    }
+}
+
+fn ok() -> Response {
+    ([(header::CACHE_CONTROL, NO_STORE)], "ok\n").into_response()
+}
+
+async fn ready(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
+    if app.unready.is_cancelled() {
+        Err(ApiError::new(ErrorCode::UNAVAILABLE, "the server is shutting down"))
+    } else if app.streams.is_ready().await {
+        Ok(ok())
+    } else {
+        Err(ApiError::new(ErrorCode::UNAVAILABLE, "the database does not answer"))
+    }
+}
+
+async fn guarded_metrics(State(app): State<Arc<App>>, request: Parts) -> Result<Response, ApiError> {
+    app.caller(&request)?.check_everywhere(Permission::Admin)?;
+    Ok(metrics(&app))
+}
+
+fn metrics(app: &App) -> Response {
+    app.streams.sample_gauges();
+    app.metrics.connections.set(app.connections.used() as f64);
+    app.metrics.live_readers.set(app.live_readers.used() as f64);
+    app.metrics.bytes_in_flight.set(app.bodies.used() as f64);
+    let headers = [(header::CONTENT_TYPE, "text/plain; version=0.0.4"), (header::CACHE_CONTROL, "no-store")];
+    (headers, app.metrics.render()).into_response()
+}

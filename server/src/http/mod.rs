@@ -1,0 +1,252 @@
+//! HTTP: connections, routes, headers and status codes. No SQL and no decisions of the protocol.
+
+mod auth;
+mod body;
+mod connection;
+mod cors;
+mod error;
+mod headers;
+mod health;
+mod query;
+mod sse;
+mod stream;
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use axum::{Router, extract::Request, response::IntoResponse, response::Response};
+pub use connection::{Listener, OVERFLOW_CONNECTIONS};
+use error::{ApiError, ErrorCode};
+use http::{HeaderValue, Method, StatusCode, header};
+use tokio_util::sync::CancellationToken;
+use tower::{Layer, ServiceExt, service_fn};
+use tower_http::cors::CorsLayer;
+
+use crate::{
+    access::Access,
+    config::Config,
+    streams::{Budget, Streams},
+    telemetry::{Metrics, Operation},
+};
+
+const STREAM_ROOT: &str = "/v1/stream/";
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Which routes a listener serves.
+#[derive(Debug, Clone, Copy)]
+pub enum Surface {
+    Streams,
+    Metrics,
+}
+
+/// What every handler shares.
+pub struct App {
+    pub streams: Arc<Streams>,
+    config: Arc<Config>,
+    access: Access,
+    metrics: Arc<Metrics>,
+    address: SocketAddr,
+    cors: CorsLayer,
+    bodies: body::Bodies,
+    connections: Budget,
+    live_readers: Budget,
+    next_request_id: AtomicU64,
+    /// The first step of a drain: `/readyz` fails, and connections are not kept alive.
+    unready: CancellationToken,
+    /// The second: no connection is accepted, and live reads end.
+    closing: CancellationToken,
+}
+
+impl App {
+    pub fn start(
+        streams: Arc<Streams>,
+        config: Arc<Config>,
+        access: Access,
+        metrics: Arc<Metrics>,
+        address: SocketAddr,
+    ) -> Arc<Self> {
+        let app = Arc::new(Self {
+            cors: cors::layer(&access.origins),
+            bodies: body::Bodies::new(&config.limits),
+            connections: Budget::new(config.limits.connections),
+            live_readers: Budget::new(config.limits.live_readers),
+            next_request_id: AtomicU64::new(crate::random::number()),
+            unready: CancellationToken::new(),
+            closing: CancellationToken::new(),
+            streams,
+            config,
+            access,
+            metrics,
+            address,
+        });
+        let owned = app.clone();
+        app.streams.spawn(async move {
+            loop {
+                tokio::time::sleep(TIDY_INTERVAL).await;
+                owned.metrics.tidy();
+                owned.access.tidy();
+            }
+        });
+        app
+    }
+
+    pub async fn drain(&self) {
+        self.unready.cancel();
+        tokio::time::sleep(self.config.drain_delay).await;
+        self.closing.cancel();
+    }
+
+    /// The URL by which this request's client reaches the server, without a trailing slash.
+    fn base_url(&self, request: &http::request::Parts) -> String {
+        if let Some(url) = &self.config.public_url {
+            return url.base().to_owned();
+        }
+        let is_https = request
+            .headers
+            .get("x-forwarded-proto")
+            .is_some_and(|scheme| scheme.as_bytes().starts_with(b"https"));
+        let host = headers::host(&request.uri, &request.headers)
+            .and_then(|host| host.parse::<http::uri::Authority>().ok());
+        let host = host.map_or_else(|| self.address.to_string(), |host| host.to_string());
+        format!("{}://{host}", if is_https { "https" } else { "http" })
+    }
+}
+
+/// The routes of one listener.
+struct Site {
+    app: Arc<App>,
+    surface: Surface,
+    /// All but the streams, which are on the hot path and are named by the raw path.
+    router: Router,
+}
+
+impl Site {
+    fn new(app: &Arc<App>, surface: Surface) -> Self {
+        let router = health::routes(app, surface)
+            .fallback(async || {
+                ApiError::new(
+                    ErrorCode::NOT_FOUND,
+                    "there is no such route; streams are at /v1/stream/{path}",
+                )
+            })
+            .method_not_allowed_fallback(async || ApiError::method_not_allowed())
+            .with_state(app.clone());
+        Self { app: app.clone(), surface, router }
+    }
+
+    async fn respond(&self, request: Request, is_over_limit: bool) -> Response {
+        let (app, started) = (&self.app, Instant::now());
+        let (operation, id) = (operation(&request), request_id(app, &request));
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let keeps_alive = request.version() <= http::Version::HTTP_11;
+
+        let mut response = if method == Method::OPTIONS || request.headers().contains_key(header::ORIGIN) {
+            let routes =
+                service_fn(async |request| Ok::<_, Infallible>(self.route(request, is_over_limit).await));
+            let Ok(response) = Box::pin(app.cors.layer(routes).oneshot(request)).await;
+            response
+        } else {
+            let mut response = self.route(request, is_over_limit).await;
+            if method == Method::GET {
+                // Or a cache could give a browser this response, which has no CORS headers.
+                response.headers_mut().append(header::VARY, HeaderValue::from_static("origin"));
+            }
+            response
+        };
+
+        let (status, took) = (response.status(), started.elapsed());
+        app.metrics.request(operation, status.as_u16(), took);
+        let code = response.extensions().get::<ErrorCode>().map(|code| code.name);
+        // The path only: the query may hold a token.
+        macro_rules! log {
+            ($level:ident) => {
+                tracing::$level!(
+                    request_id = id.to_str().unwrap_or_default(),
+                    method = method.as_str(),
+                    path = uri.path(),
+                    status = status.as_u16(),
+                    code,
+                    ms = took.as_secs_f64() * 1000.0,
+                    "request"
+                )
+            };
+        }
+        if status.is_server_error()
+            && code != Some(ErrorCode::OVERLOADED.name)
+            && operation != Operation::Other
+        {
+            log!(warn);
+        } else {
+            log!(debug);
+        }
+
+        let headers = response.headers_mut();
+        headers.insert(headers::REQUEST_ID, id);
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        if status != StatusCode::NO_CONTENT || method == Method::GET {
+            let policy = if app.access.origins.allows_any() { "cross-origin" } else { "same-site" };
+            headers.insert(headers::RESOURCE_POLICY, HeaderValue::from_static(policy));
+        }
+        if keeps_alive && (is_over_limit || app.unready.is_cancelled()) {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    async fn route(&self, request: Request, is_over_limit: bool) -> Response {
+        let refusal = match is_over_limit {
+            true => Err(ApiError::overloaded("it has too many connections")),
+            false => cors::check(&self.app, &request),
+        };
+        let (head, mut body) = request.into_parts();
+        let response = match (refusal, self.surface, stream_path(&head.uri)) {
+            (Err(refusal), ..) => Err(refusal),
+            (_, Surface::Streams, Some(path)) => stream::handle(&self.app, path, &head, &mut body).await,
+            _ => {
+                let Ok(response) =
+                    Box::pin(self.router.clone().oneshot(Request::from_parts(head, body))).await;
+                return response;
+            }
+        };
+        self.app.bodies.discard(body);
+        response.unwrap_or_else(|error| error.for_request(&head.headers).into_response())
+    }
+}
+
+/// The encoded path of the stream that a URL names.
+fn stream_path(uri: &http::Uri) -> Option<&str> {
+    uri.path().strip_prefix(STREAM_ROOT)
+}
+
+fn operation(request: &Request) -> Operation {
+    let has =
+        |parameter| request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == parameter));
+    match *request.method() {
+        _ if stream_path(request.uri()).is_none() => Operation::Other,
+        Method::POST => Operation::Append,
+        Method::PUT => Operation::Create,
+        Method::DELETE => Operation::Delete,
+        Method::HEAD => Operation::Head,
+        Method::GET if has("live=sse") => Operation::Sse,
+        Method::GET if has("live=long-poll") => Operation::LongPoll,
+        Method::GET => Operation::Read,
+        _ => Operation::Other,
+    }
+}
+
+/// The caller's id if it is plain enough to log, or else a new one.
+fn request_id(app: &App, request: &Request) -> HeaderValue {
+    let is_plain = |id: &&HeaderValue| {
+        (1..=128).contains(&id.len())
+            && id.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(byte))
+    };
+    let sent = request.headers().get(headers::REQUEST_ID).filter(is_plain);
+    sent.cloned().unwrap_or_else(|| app.next_request_id.fetch_add(1, Relaxed).into())
+}

@@ -1,0 +1,34 @@
+//! A request's query parameters. Those that nobody asks for are ignored.
+
+use std::{borrow::Cow, fmt::Display};
+
+use super::{
+    error::{ApiError, ErrorCode},
+    headers::{MAX_NUMBER, parse_number},
+};
+
+pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+pub fn invalid(cause: impl Display) -> ApiError {
+    ApiError::new(ErrorCode::INVALID_QUERY, cause)
+}
+
+impl<'a> Query<'a> {
+    pub fn of(uri: &'a http::Uri) -> Self {
+        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect())
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<&str>, ApiError> {
+        let mut values = self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| &**value);
+        match (values.next(), values.next()) {
+            (value, None) => Ok(value),
+            _ => Err(invalid(format_args!("{name} is given more than once"))),
+        }
+    }
+
+    pub fn number(&self, name: &str, least: i64) -> Result<Option<i64>, ApiError> {
+        let parse = |text| parse_number(text, MAX_NUMBER).filter(|number| *number >= least);
+        let wrong = || invalid(format_args!("{name} must be a whole number, {least} or more"));
+        self.text(name)?.map(|text| parse(text).ok_or_else(wrong)).transpose()
+    }
+}

@@ -1,0 +1,85 @@
+//! `/v1/stream/{path}`: one handler for each method.
+
+mod caching;
+pub(super) mod content;
+mod read;
+mod write;
+
+use std::sync::Arc;
+
+use axum::{body::Body, response::Response};
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
+pub(super) use read::Reading;
+
+use super::{
+    App,
+    error::ApiError,
+    headers::{self, Fields},
+};
+use crate::{
+    access::{Caller, Permission},
+    model::StreamPath,
+};
+
+/// A request about one stream, from a caller who has been identified.
+pub(super) struct Call<'a> {
+    pub app: &'a Arc<App>,
+    pub request: &'a Parts,
+    pub caller: Caller,
+    pub path: StreamPath,
+}
+
+impl Call<'_> {
+    pub fn fields(&self) -> Fields<'_> {
+        Fields { map: &self.request.headers, max_bytes: self.app.config.limits.max_header_bytes }
+    }
+}
+
+pub(super) fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = status;
+    // Room for all that any response gets, which saves growing the map twice.
+    response.headers_mut().reserve(12);
+    response
+}
+
+pub async fn handle(
+    app: &Arc<App>,
+    path: &str,
+    request: &Parts,
+    body: &mut Body,
+) -> Result<Response, ApiError> {
+    let caller = app.caller(request)?;
+    let path = StreamPath::from_url(path, app.config.limits.max_path_bytes)?;
+    let call = Call { app, request, caller, path };
+    // The larger futures are boxed, so that an append's stays small.
+    match request.method {
+        Method::POST => {
+            call.caller.check(Permission::Append, &call.path)?;
+            write::append(&call, body).await
+        }
+        Method::PUT => {
+            call.caller.check(Permission::Create, &call.path)?;
+            Box::pin(write::create(&call, body)).await
+        }
+        Method::DELETE => {
+            call.caller.check(Permission::Delete, &call.path)?;
+            app.streams.delete(&call.path).await?;
+            Ok(empty(StatusCode::NO_CONTENT))
+        }
+        Method::GET => {
+            app.check_read(&call.caller, &call.path)?;
+            Box::pin(read::read(&call)).await
+        }
+        Method::HEAD => {
+            app.check_read(&call.caller, &call.path)?;
+            let mut response = empty(StatusCode::OK);
+            headers::describe(&Box::pin(app.streams.head(&call.path)).await?.head, response.headers_mut());
+            Ok(response)
+        }
+        _ => {
+            let allowed = HeaderValue::from_static("GET, HEAD, POST, PUT, DELETE, OPTIONS");
+            Err(ApiError::method_not_allowed().with(header::ALLOW, allowed))
+        }
+    }
+}

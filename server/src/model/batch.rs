@@ -1,0 +1,186 @@
+//! Decides a series of writes against the heads they name, and gathers what must be saved.
+//!
+//! A verdict may rest on an earlier write of the same batch, so none may be told before the commit.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::{
+    Append, Appended, Chunk, Create, EphemeralRow, Head, Micros, ProducerState, Refusal, Rules, StreamId,
+    StreamPath, Trim,
+};
+
+/// The database's view of the present.
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    pub now: Micros,
+    /// Differs after every restart, failover or restore of the database.
+    pub boot: i64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Op {
+    Create(Arc<Create>),
+    Append(Arc<Append>),
+    Delete,
+    /// Counts a read as use of a stream with a TTL.
+    Renew,
+    /// Removes a stream if it has ended.
+    Reap,
+    Trim(Trim),
+}
+
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    Created { head: Box<Head>, new: bool },
+    Appended(Appended),
+    Done,
+}
+
+#[derive(Debug, Clone)]
+pub enum Verdict {
+    Accepted(Outcome),
+    Refused(Refusal),
+    /// Nothing was done: decide again in a batch that also holds this stream.
+    AlsoNeeds(StreamPath),
+}
+
+impl From<Refusal> for Verdict {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// One stream's part of a batch.
+#[derive(Debug, Clone)]
+pub struct Change {
+    /// The head as it was loaded; `None` for a new stream.
+    pub before: Option<Head>,
+    pub head: Head,
+    pub chunks: Vec<Chunk>,
+    pub ephemeral: Vec<EphemeralRow>,
+    /// The producers whose state moved.
+    pub producers: HashMap<Bytes, ProducerState>,
+}
+
+impl Change {
+    pub(super) fn new(before: Option<Head>, head: Head) -> Self {
+        Self { before, head, chunks: Vec::new(), ephemeral: Vec::new(), producers: HashMap::default() }
+    }
+
+    /// Whether the stream's readable start moved, which leaves rows to free.
+    pub fn trims(&self) -> bool {
+        self.before.as_ref().is_some_and(|before| before.start.position < self.head.start.position)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.producers.is_empty() && self.before.as_ref() == Some(&self.head)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Changes {
+    pub moment: Moment,
+    /// To be removed first, since a new stream may take the path of one.
+    pub removed: Vec<StreamId>,
+    /// In order of id.
+    pub streams: Vec<Change>,
+    /// False only if losing the whole batch in a crash would lose nothing but ephemeral messages.
+    pub must_flush: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.streams.is_empty()
+    }
+}
+
+pub struct Batch<'a> {
+    pub(super) rules: &'a Rules,
+    pub(super) moment: Moment,
+    pub(super) random: fastrand::Rng,
+    /// `None` for a path that is known to be free. A path that is absent was not loaded.
+    pub(super) streams: HashMap<StreamPath, Option<Change>>,
+    pub(super) producers: HashMap<(StreamId, Bytes), ProducerState>,
+    pub(super) removed: Vec<StreamId>,
+    pub(super) must_flush: bool,
+}
+
+impl<'a> Batch<'a> {
+    /// `seed` must be fresh randomness: ids, versions and history tokens come from it.
+    pub fn new(rules: &'a Rules, moment: Moment, seed: u64) -> Self {
+        Self {
+            rules,
+            moment,
+            random: fastrand::Rng::with_seed(seed),
+            streams: HashMap::default(),
+            producers: HashMap::default(),
+            removed: Vec::new(),
+            must_flush: false,
+        }
+    }
+
+    pub fn load(&mut self, path: StreamPath, head: Option<Head>) {
+        self.streams.insert(path, head.map(|head| Change::new(Some(head.clone()), head)));
+    }
+
+    pub fn holds(&self, path: &StreamPath) -> bool {
+        self.streams.contains_key(path)
+    }
+
+    /// Every stored producer that an append of the batch names must be loaded.
+    pub fn load_producer(&mut self, stream: StreamId, id: Bytes, state: ProducerState) {
+        self.producers.insert((stream, id), state);
+    }
+
+    /// Decides in the order given, except that a producer's batch may wait for one that it overtook.
+    pub fn decide_all(&mut self, ops: &[(&StreamPath, &Op)]) -> Vec<Verdict> {
+        let mut verdicts: Vec<_> = ops.iter().map(|(path, op)| self.decide(path, op)).collect();
+        let early_seq = |(index, verdict): (usize, &Verdict)| match verdict {
+            Verdict::Refused(Refusal::SeqGap { received, .. } | Refusal::EpochStart { received }) => {
+                Some((*received, index))
+            }
+            _ => None,
+        };
+        let mut early: Vec<_> = verdicts.iter().enumerate().filter_map(early_seq).collect();
+        early.sort_unstable();
+        for (_, index) in early {
+            verdicts[index] = self.decide(ops[index].0, ops[index].1);
+        }
+        verdicts
+    }
+
+    pub fn decide(&mut self, path: &StreamPath, op: &Op) -> Verdict {
+        if !self.holds(path) {
+            return Verdict::AlsoNeeds(path.clone());
+        }
+        let outcome = match op {
+            Op::Create(create) => self.create(path, create),
+            Op::Append(append) => self.append(path, append).map(Outcome::Appended).map_err(Verdict::from),
+            Op::Delete => self.delete(path).map(|()| Outcome::Done),
+            Op::Renew => self.renew(path).map(|()| Outcome::Done).map_err(Verdict::from),
+            Op::Reap => self.reap(path).map(|()| Outcome::Done),
+            Op::Trim(trim) => self.trim(path, trim).map(|()| Outcome::Done).map_err(Verdict::from),
+        };
+        outcome.map_or_else(|verdict| verdict, Verdict::Accepted)
+    }
+
+    pub fn finish(mut self) -> Changes {
+        let mut streams: Vec<_> = self.streams.into_values().flatten().filter(|c| !c.is_empty()).collect();
+        streams.sort_unstable_by_key(|change| change.head.id());
+        for change in &mut streams {
+            change.head.version = self.random.i64(..);
+        }
+        Changes { moment: self.moment, removed: self.removed, streams, must_flush: self.must_flush }
+    }
+
+    pub(super) fn head(&self, path: &StreamPath) -> Option<&Head> {
+        Some(&self.streams.get(path)?.as_ref()?.head)
+    }
+
+    pub(super) fn head_mut(&mut self, path: &StreamPath) -> Option<&mut Head> {
+        Some(&mut self.streams.get_mut(path)?.as_mut()?.head)
+    }
+}

@@ -1,0 +1,117 @@
+//! The random tokens that keep an offset from ever meaning other data.
+
+use std::sync::Arc;
+
+use super::Position;
+
+/// A stretch of a stream that was written without a chance of loss in between.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Era {
+    start: Position,
+    token: u64,
+    /// Begun by a database restart. Its start was already handed out under the token before it.
+    resumed: bool,
+}
+
+const ERA_BYTES: usize = 17;
+
+/// A stream's eras, oldest first. Never empty.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct History(Arc<[Era]>);
+
+impl History {
+    pub fn new(token: u64) -> Self {
+        Self(Arc::new([Era { start: 0, token, resumed: false }]))
+    }
+
+    /// The history of a fork: this one up to `position`, and its own from there.
+    pub fn fork(&self, position: Position, token: u64) -> Self {
+        self.then(Era { start: position, token, resumed: false })
+    }
+
+    /// A restart may have lost data past `tail`, whose offsets must not fit what is written next.
+    pub fn resume(&self, tail: Position, token: u64) -> Self {
+        self.then(Era { start: tail, token, resumed: true })
+    }
+
+    fn then(&self, next: Era) -> Self {
+        Self(self.0.iter().copied().filter(|era| era.start <= next.start).chain([next]).collect())
+    }
+
+    /// The token with which offsets at `position` are handed out.
+    pub fn token_at(&self, position: Position) -> u64 {
+        let holds = |era: &&Era| era.start < position || (era.start == position && !era.resumed);
+        self.0.iter().rev().find(holds).map_or(0, |era| era.token)
+    }
+
+    /// Whether an offset with this token saw the same bytes before `position` as the stream holds.
+    /// The last era has no end; the caller checks the tail.
+    pub fn covers(&self, token: u64, position: Position) -> bool {
+        self.0.iter().position(|era| era.token == token).is_some_and(|at| {
+            self.0[at].start <= position && self.0.get(at + 1).is_none_or(|next| position <= next.start)
+        })
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.encoded_len());
+        for era in self.0.iter() {
+            bytes.extend(era.start.to_be_bytes());
+            bytes.extend(era.token.to_be_bytes());
+            bytes.push(era.resumed.into());
+        }
+        bytes
+    }
+
+    pub fn encoded_len(&self) -> usize {
+        self.0.len() * ERA_BYTES
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let era = |bytes: &[u8]| {
+            let (start, rest) = bytes.split_first_chunk()?;
+            let (token, rest) = rest.split_first_chunk()?;
+            let resumed = *rest.first()? != 0;
+            Some(Era { start: i64::from_be_bytes(*start), token: u64::from_be_bytes(*token), resumed })
+        };
+        let eras: Arc<[Era]> = bytes.chunks(ERA_BYTES).map(era).collect::<Option<_>>()?;
+        (!eras.is_empty()).then_some(Self(eras))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_keeps_old_offsets_and_refuses_lost_ones() {
+        let history = History::new(1).resume(10, 2);
+        assert_eq!([0, 10, 11].map(|position| history.token_at(position)), [1, 1, 2]);
+        assert!(history.covers(1, 10));
+        assert!(!history.covers(1, 11));
+        assert!(history.covers(2, 11));
+        assert!(!history.covers(3, 0));
+    }
+
+    #[test]
+    fn a_fork_accepts_its_sources_offsets_up_to_the_fork_point() {
+        let fork = History::new(1).resume(10, 2).resume(20, 3).fork(15, 4);
+        assert_eq!([10, 14, 15, 30].map(|position| fork.token_at(position)), [1, 2, 4, 4]);
+        assert!(fork.covers(2, 15));
+        assert!(!fork.covers(2, 16));
+        assert!(!fork.covers(3, 21));
+    }
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let history = History::new(0x0102).resume(3, 4);
+        let stored = [
+            [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0],
+            [0, 0, 0, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0, 4, 1],
+        ]
+        .concat();
+        assert_eq!(history.encode(), stored);
+        assert_eq!(History::decode(&stored), Some(history));
+        assert_eq!(History::decode(&stored[1..]), None);
+        assert_eq!(History::decode(&[]), None);
+    }
+}

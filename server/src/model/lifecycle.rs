@@ -1,0 +1,80 @@
+//! How streams are kept alive, trimmed and ended.
+
+use super::{Batch, Head, Mark, Micros, Offset, Refusal, StreamId, StreamPath, Verdict};
+
+/// A new start for a stream, found by retention from an earlier look at its head.
+#[derive(Debug, Clone, Copy)]
+pub struct Trim {
+    pub stream: StreamId,
+    pub start: Offset,
+    pub messages: i64,
+    /// No data after the new start is older.
+    pub oldest_at: Micros,
+}
+
+impl Batch<'_> {
+    fn alive(&mut self, path: &StreamPath) -> Result<&mut Head, Refusal> {
+        let now = self.moment.now;
+        let head = self.head_mut(path).ok_or(Refusal::NotFound)?;
+        head.check_alive(now)?;
+        Ok(head)
+    }
+
+    pub(super) fn renew(&mut self, path: &StreamPath) -> Result<(), Refusal> {
+        let now = self.moment.now;
+        let head = self.alive(path)?;
+        if let Some(deadline) = head.renewed_deadline(now) {
+            head.deadline = Some(deadline);
+            self.must_flush = true;
+        }
+        Ok(())
+    }
+
+    pub(super) fn trim(&mut self, path: &StreamPath, trim: &Trim) -> Result<(), Refusal> {
+        let head = self.alive(path)?;
+        if head.id() != trim.stream {
+            return Err(Refusal::NotFound);
+        }
+        let start = head.resolve(trim.start)?;
+        head.start = Mark { position: start.position, tick: start.tick, messages: trim.messages };
+        head.oldest_at = trim.oldest_at;
+        self.must_flush = true;
+        Ok(())
+    }
+
+    pub(super) fn delete(&mut self, path: &StreamPath) -> Result<(), Verdict> {
+        self.alive(path)?;
+        self.end(path)
+    }
+
+    pub(super) fn reap(&mut self, path: &StreamPath) -> Result<(), Verdict> {
+        match self.head(path) {
+            Some(head) if head.has_ended(self.moment.now) => self.end(path),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes a stream, or leaves a tombstone while it has forks. A source that loses its last fork
+    /// this way is reaped in a later batch, which is how clean-up cascades.
+    fn end(&mut self, path: &StreamPath) -> Result<(), Verdict> {
+        let head = self.head_mut(path).ok_or(Refusal::NotFound)?;
+        if head.forks > 0 {
+            head.deadline = Some(Head::TOMBSTONE);
+            // Frees all the data that no fork can read.
+            head.start = head.tail;
+        } else {
+            if let Some(source) = head.spec.origin.as_ref().map(|origin| origin.source.clone()) {
+                if !self.holds(&source) {
+                    return Err(Verdict::AlsoNeeds(source));
+                }
+                if let Some(source) = self.head_mut(&source) {
+                    source.forks -= 1;
+                }
+            }
+            let change = self.streams.insert(path.clone(), None).flatten();
+            self.removed.extend(change.and_then(|change| change.before).map(|stored| stored.id()));
+        }
+        self.must_flush = true;
+        Ok(())
+    }
+}

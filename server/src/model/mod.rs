@@ -1,0 +1,50 @@
+//! Offsets, heads and every decision of the protocol, as pure functions. No I/O and no clock.
+
+mod append;
+mod batch;
+mod bounds;
+mod content_type;
+mod create;
+pub mod cursor;
+mod glob;
+mod head;
+mod history;
+mod lifecycle;
+mod offset;
+mod path;
+mod payload;
+mod refusal;
+mod rows;
+mod rules;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+pub mod utf8;
+
+pub use append::{Append, Appended, Precondition, Producer, ProducerState};
+pub use batch::{Batch, Change, Changes, Moment, Op, Outcome, Verdict};
+pub use content_type::{ContentType, Format};
+pub use create::{Create, Fork, ForkPoint};
+pub use glob::Glob;
+pub use head::{Ancestor, Head, Lifetime, Mode, Origin, Spec};
+pub use history::History;
+pub use lifecycle::Trim;
+pub use offset::{Mark, Offset, Point, Position, Start};
+pub use path::{MAX_PATH_BYTES, StreamPath};
+pub use payload::Payload;
+pub use refusal::Refusal;
+pub use rows::{Block, Chunk, ChunkIndex, EphemeralRow};
+pub use rules::{Matcher, Policy, Retention, Rule, Rules, Window};
+
+/// Microseconds since 1970 on the database's clock, or a span of them.
+pub type Micros = i64;
+pub const SECOND: Micros = 1_000_000;
+
+/// Names one life of a stream: a path that is deleted and created again gets a new id.
+pub type StreamId = i64;
+
+/// Caps a span at about 3,000 years, so that adding it to a time cannot overflow.
+pub fn micros(span: std::time::Duration) -> Micros {
+    span.as_micros().min(100_000_000_000 * SECOND as u128) as Micros
+}

@@ -1,0 +1,98 @@
+//! The operator's rules, which give streams their mode, window, retention and default TTL by path.
+
+use std::{fmt, time::Duration};
+
+use super::{Glob, Mode, StreamPath};
+
+#[derive(Debug, Clone)]
+pub enum Matcher {
+    Name(StreamPath),
+    Glob(Glob),
+    Regex(regex::Regex),
+}
+
+impl Matcher {
+    pub fn matches(&self, path: &StreamPath) -> bool {
+        match self {
+            Self::Name(name) => name == path,
+            Self::Glob(glob) => glob.matches(path.as_str()),
+            Self::Regex(regex) => regex.is_match(path.as_str()),
+        }
+    }
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, "name = {:?}", name.as_str()),
+            Self::Glob(glob) => write!(f, "glob = {:?}", glob.to_string()),
+            Self::Regex(regex) => write!(f, "regex = {:?}", regex.as_str()),
+        }
+    }
+}
+
+/// How long ephemeral messages stay readable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Window {
+    pub max_age: Duration,
+    pub max_bytes: i64,
+}
+
+impl Window {
+    /// Holds whatever the window says. A little over the promised 2 s, as it counts from before the commit.
+    pub const MIN_AGE: Duration = Duration::from_millis(2250);
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { max_age: Duration::from_secs(60), max_bytes: 1 << 20 }
+    }
+}
+
+/// How much durable data is kept. Unset means all.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub max_age: Option<Duration>,
+    pub max_bytes: Option<i64>,
+}
+
+/// What applies to one path.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Policy {
+    pub mode: Mode,
+    pub window: Window,
+    pub retention: Retention,
+    /// For streams that are created without a lifetime.
+    pub ttl_seconds: Option<i64>,
+    pub producer_max_age: Option<Duration>,
+    /// Readable without a credential.
+    pub public_read: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule {
+    pub matcher: Matcher,
+    pub policy: Policy,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    pub rules: Vec<Rule>,
+    /// For paths that no rule matches.
+    pub fallback: Policy,
+}
+
+impl Rules {
+    /// The first rule that matches, and its index.
+    pub fn find(&self, path: &StreamPath) -> Option<(usize, &Rule)> {
+        self.rules.iter().enumerate().find(|(_, rule)| rule.matcher.matches(path))
+    }
+
+    pub fn policy(&self, path: &StreamPath) -> &Policy {
+        self.find(path).map_or(&self.fallback, |(_, rule)| &rule.policy)
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.rules.iter().map(|rule| &rule.policy)
+    }
+}

@@ -1,0 +1,92 @@
+//! What can go wrong in a store, sorted by what the caller should do about it.
+
+use sqlx::{postgres::PgDatabaseError, sqlite::SqliteError};
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum StoreError {
+    /// Try again after a pause.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// Another transaction was in the way. Try again.
+    #[error("another transaction holds the rows")]
+    Contended,
+    #[error("the database's disk is full: {0}")]
+    DiskFull(String),
+    #[error("the memory for ephemeral messages is full")]
+    WindowsFull,
+    /// The same request would fail again.
+    #[error("the database refused a statement: {0}")]
+    Rejected(String),
+}
+
+impl StoreError {
+    pub fn timed_out() -> Self {
+        Self::Unavailable("it did not answer in time".into())
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Contended)
+    }
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        use sqlx::Error::{ColumnDecode, ColumnIndexOutOfBounds, ColumnNotFound, Database, Decode, Encode};
+        let cause = cause(&error);
+        match &error {
+            Database(error) if error.is_unique_violation() => Self::Contended,
+            Database(error) if error.try_downcast_ref::<SqliteError>().is_some() => {
+                // The low byte is SQLite's primary result code.
+                match error.code().and_then(|code| code.parse::<u32>().ok()).map(|code| code & 0xFF) {
+                    Some(5 | 6) => Self::Contended,
+                    Some(13) => Self::DiskFull(cause),
+                    Some(7 | 8 | 10 | 14) => Self::Unavailable(cause),
+                    _ => Self::Rejected(cause),
+                }
+            }
+            Database(error) => match error.try_downcast_ref::<PgDatabaseError>().map_or("", |e| e.code()) {
+                "55P03" | "40001" | "40P01" => Self::Contended,
+                "53100" => Self::DiskFull(cause),
+                // Bad data, a broken constraint, a program limit or corruption.
+                code if ["22", "23", "54", "XX"].iter().any(|class| code.starts_with(class)) => {
+                    Self::Rejected(cause)
+                }
+                // Outages, and also missing tables and rights, which a restore in progress causes.
+                _ => Self::Unavailable(cause),
+            },
+            ColumnDecode { .. }
+            | ColumnIndexOutOfBounds { .. }
+            | ColumnNotFound(_)
+            | Decode(_)
+            | Encode(_) => Self::Rejected(cause),
+            _ => Self::Unavailable(cause),
+        }
+    }
+}
+
+/// The cause on one line, without sqlx's preamble.
+pub(super) fn cause(error: &sqlx::Error) -> String {
+    let cause = match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) => error.to_string(),
+        other => other.to_string(),
+    };
+    cause.replace('\n', " ")
+}
+
+/// Why a store could not be opened: one line for the operator, with no password in it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OpenError(pub(super) String);
+
+impl From<sqlx::Error> for OpenError {
+    fn from(error: sqlx::Error) -> Self {
+        Self(cause(&error))
+    }
+}
+
+impl OpenError {
+    pub(super) fn within(self, what: impl std::fmt::Display) -> Self {
+        Self(format!("{what}: {}", self.0))
+    }
+}

@@ -1,0 +1,196 @@
+//! The narrow interface to a database. A store loads and saves; it decides nothing.
+
+mod columns;
+#[cfg(test)]
+mod contract;
+mod error;
+pub mod postgres;
+mod schema;
+pub mod sqlite;
+
+use std::{ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+pub use error::{OpenError, StoreError};
+
+use crate::model::{
+    Changes, ChunkIndex, EphemeralRow, Head, Micros, Moment, Point, Position, ProducerState, StreamId,
+    StreamPath,
+};
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// Heads as they were at one moment, those of streams that have ended included.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// Meaningless when there are no heads.
+    pub now: Micros,
+    pub heads: Vec<Head>,
+}
+
+/// Every method is one short statement or a few, and safe to repeat.
+#[async_trait]
+pub trait Store: Upkeep + Send + Sync {
+    /// Where the data is, for people. Holds no secret.
+    fn describe(&self) -> String;
+
+    /// As many writers as can usefully commit at once, and no more than `wanted`.
+    fn writers(&self, wanted: usize) -> Vec<Box<dyn Writer>>;
+
+    async fn ping(&self) -> Result<()>;
+
+    async fn heads(&self, paths: &[StreamPath]) -> Result<Snapshot>;
+
+    /// Up to `limit` heads whose paths are `from` or later, in the order of their bytes.
+    async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot>;
+
+    /// The versions of those streams that have not ended.
+    async fn versions(&self, streams: &[StreamId]) -> Result<Vec<(StreamId, i64)>>;
+
+    /// The stream's last own row that starts at or before `position`.
+    async fn chunk_at(&self, stream: StreamId, position: Position) -> Result<Option<ChunkIndex>>;
+
+    /// The bytes of the stream's own rows within `range`: fewer if some have been freed.
+    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Bytes>;
+
+    /// The ephemeral rows between `after` and the head's tail that are still in their window, oldest
+    /// first. Stops at `max_rows`, or after the row that reaches `max_bytes`.
+    async fn ephemeral(
+        &self,
+        head: &Head,
+        after: Point,
+        max_bytes: i64,
+        max_rows: usize,
+    ) -> Result<Vec<EphemeralRow>>;
+
+    /// The way to other nodes, if the store can have any.
+    fn peers(&self) -> Option<&dyn Peers>;
+
+    fn pool_use(&self) -> PoolUse;
+
+    async fn close(&self);
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct PoolUse {
+    pub open: usize,
+    pub idle: usize,
+}
+
+/// What to do about a head that another transaction holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IfBusy {
+    /// Wait briefly, then fail with [`StoreError::Contended`].
+    Wait,
+    Skip,
+}
+
+#[derive(Debug)]
+pub struct Locked {
+    pub moment: Moment,
+    pub heads: Vec<Head>,
+    /// Paths that exist but were skipped. A path in neither list is free.
+    pub busy: Vec<StreamPath>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    /// The database's time, where the store read it.
+    pub now: Option<Micros>,
+    /// Streams that a swap left alone because their heads had moved.
+    pub missed: Vec<StreamId>,
+}
+
+/// Saves batches, one at a time. A call that fails or is dropped ends the open transaction.
+#[async_trait]
+pub trait Writer: Send {
+    /// Begins a transaction that holds these heads until [`Writer::commit`].
+    async fn lock(&mut self, paths: &[StreamPath], if_busy: IfBusy) -> Result<Locked>;
+
+    /// The stored state of producers of locked streams.
+    async fn producers(
+        &mut self,
+        keys: &[(StreamId, Bytes)],
+    ) -> Result<Vec<(StreamId, Bytes, ProducerState)>>;
+
+    async fn commit(&mut self, changes: &Changes) -> Result<()>;
+
+    /// Whether [`Writer::swap`] is any quicker than locking.
+    fn prefers_swap(&self) -> bool;
+
+    /// Saves appends that were decided against remembered heads, in one step and without a prior lock.
+    /// Skips each stream whose version has moved or that has ended, and all if the database restarted.
+    async fn swap(&mut self, changes: &Changes) -> Result<Receipt>;
+
+    /// Whether the last commit or swap was cut, so that it may have taken effect.
+    fn in_doubt(&self) -> bool;
+
+    /// Makes sure that the batch in doubt can no longer commit, and returns its receipt if it had.
+    async fn settle(&mut self) -> Result<Option<Receipt>>;
+}
+
+/// Data waiting to be freed: the rows of `stream` that end at or before `position`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Garbage {
+    pub stream: StreamId,
+    pub position: Position,
+}
+
+impl Garbage {
+    /// The position of an entry for a stream whose head is gone.
+    pub const WHOLE_STREAM: Position = Position::MAX;
+}
+
+/// How long a claim on garbage keeps others from it.
+const GARBAGE_LEASE: Micros = 5 * crate::model::SECOND;
+
+/// Background work. Each `free_` step removes at most `limit` rows and returns how many it did.
+#[async_trait]
+pub trait Upkeep {
+    /// Streams that have ended and need reaping, longest overdue first, with how late each is.
+    async fn ended(&self, limit: usize) -> Result<Vec<(StreamPath, Micros)>>;
+
+    /// Entries that have been due for `grace`, with how much later than that each is. They come due
+    /// again unless finished in a few seconds.
+    async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, Micros)>>;
+
+    /// Removes the entry, and earlier ones of its stream.
+    async fn finish_garbage(&self, garbage: Garbage) -> Result<()>;
+
+    /// The smallest range that holds all of the stream's bytes that its forks, at any depth, can read.
+    async fn inherited_range(&self, stream: StreamId) -> Result<Option<Range<Position>>>;
+
+    /// Rows that lie wholly within `range`.
+    async fn free_chunks(&self, stream: StreamId, range: Range<Position>, limit: usize) -> Result<usize>;
+
+    /// Producers of each stream that were last used before the time paired with it.
+    async fn free_producers(&self, cutoffs: &[(StreamId, Micros)], limit: usize) -> Result<usize>;
+
+    /// Ephemeral rows that are too old, and rows of `streams` that are past the size of their window or
+    /// whose stream is gone.
+    async fn free_ephemeral(&self, streams: &[StreamId], limit: usize) -> Result<usize>;
+}
+
+/// Hints between nodes. Any of them may be lost.
+#[async_trait]
+pub trait Peers: Send + Sync {
+    /// Tells other nodes, soon, that these streams have changed.
+    fn announce(&self, streams: &mut dyn Iterator<Item = StreamId>);
+
+    /// Tells other nodes that this one now has live readers, and wants hints.
+    fn ask_for_hints(&self);
+
+    fn hints_arrive(&self) -> bool;
+
+    /// Sends and receives hints, and frees heads that a frozen node holds. Never returns.
+    async fn run(&self, watcher: Arc<dyn Watcher>);
+}
+
+/// The receiver of hints.
+pub trait Watcher: Send + Sync {
+    fn has_readers(&self) -> bool;
+    fn changed(&self, stream: StreamId);
+    /// Hints may have been missed.
+    fn check_all(&self);
+}

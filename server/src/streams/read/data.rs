@@ -1,0 +1,131 @@
+//! A stream's durable rows, wherever in its lineage they are kept, with a cache of ranges that are in demand.
+
+use std::{hash::BuildHasher, ops::Range, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
+
+use crate::{
+    config::Config,
+    model::{ChunkIndex, EphemeralRow, Head, Point, Position, StreamId},
+    store::Store,
+    streams::{Budget, Failure, failure::patiently},
+};
+
+/// A read of this size is allowed without room in the budget, so that readers who have stalled with all
+/// of it slow the others down but never stop them.
+pub(super) const SMALL_READ: usize = 32 << 10;
+
+/// The history token makes the key mean the same bytes for good, even across a restore.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct RangeKey {
+    holder: StreamId,
+    token: u64,
+    range: Range<Position>,
+}
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<RangeKey, Bytes> for ByLength {
+    fn weight(&self, _: &RangeKey, bytes: &Bytes) -> u64 {
+        bytes.len() as u64 + 256
+    }
+}
+
+pub struct Data {
+    store: Arc<dyn Store>,
+    wait: Duration,
+    /// For bytes on their way to readers.
+    pub budget: Budget,
+    cache: Cache<RangeKey, Bytes, ByLength>,
+    /// A range is cached only when it is asked for again, so one long read neither fills nor flushes the cache.
+    asked_before: Cache<u64, ()>,
+    hasher: foldhash::quality::RandomState,
+}
+
+impl Data {
+    pub fn new(store: Arc<dyn Store>, config: &Config) -> Self {
+        let capacity = config.limits.read_cache_bytes as u64;
+        // One shard, or each would have room for only a few slices.
+        let options =
+            OptionsBuilder::new().shards(1).estimated_items_capacity(4096).weight_capacity(capacity).build();
+        Self {
+            store,
+            wait: config.database_wait,
+            budget: Budget::new(config.limits.read_buffer_bytes.max(2 * config.limits.max_append_bytes)),
+            cache: match options {
+                Ok(options) => Cache::with_options(options, ByLength, Default::default(), Default::default()),
+                Err(_) => Cache::with_weighter(4096, capacity, ByLength),
+            },
+            asked_before: Cache::new(8192),
+            hasher: Default::default(),
+        }
+    }
+
+    /// The row that holds the byte at `position`. An ancestor's row may reach past the fork point.
+    pub async fn chunk_at(&self, head: &Head, position: Position) -> Result<ChunkIndex, Failure> {
+        let holder = head.holder(position).id;
+        let row = patiently(self.wait, || self.store.chunk_at(holder, position)).await?;
+        let mut row = row.filter(|row| position < row.end().position).ok_or(Failure::Vanished)?;
+        if holder != head.id() {
+            row.start.tick = 0;
+        }
+        Ok(row)
+    }
+
+    /// All of `range`, which should be small, whichever streams hold it.
+    pub async fn peek(&self, head: &Head, range: Range<Position>) -> Result<Vec<u8>, Failure> {
+        let (mut bytes, mut start) = (Vec::new(), range.start);
+        while start < range.end {
+            let end = head.holder(start).end.min(range.end);
+            bytes.extend_from_slice(&self.read(head, start..end).await?);
+            start = end;
+        }
+        Ok(bytes)
+    }
+
+    /// All of `range`, which one stream must hold. Readers who ask at once share a query.
+    pub(super) async fn read(&self, head: &Head, range: Range<Position>) -> Result<Bytes, Failure> {
+        let key = key(head, range);
+        if let Some(bytes) = self.cache.get(&key) {
+            return Ok(bytes);
+        }
+        let hash = self.hasher.hash_one(&key);
+        if self.asked_before.get(&hash).is_none() {
+            self.asked_before.insert(hash, ());
+            return self.load(&key).await;
+        }
+        // A copy, since the driver's buffer may be far larger than the weight that the cache counts.
+        self.cache
+            .get_or_insert_async(&key, async { Ok(Bytes::copy_from_slice(&self.load(&key).await?)) })
+            .await
+    }
+
+    async fn load(&self, key: &RangeKey) -> Result<Bytes, Failure> {
+        let bytes = patiently(self.wait, || self.store.read(key.holder, key.range.clone())).await?;
+        match bytes.len() {
+            len if len as i64 != key.range.end - key.range.start => Err(Failure::Vanished),
+            ..=SMALL_READ => Ok(Bytes::copy_from_slice(&bytes)),
+            _ => Ok(bytes),
+        }
+    }
+
+    pub(super) fn cached(&self, head: &Head, range: Range<Position>) -> Option<Bytes> {
+        self.cache.get(&key(head, range))
+    }
+
+    pub(super) async fn ephemeral(
+        &self,
+        head: &Head,
+        after: Point,
+        max_bytes: i64,
+        max_rows: usize,
+    ) -> Result<Vec<EphemeralRow>, Failure> {
+        patiently(self.wait, || self.store.ephemeral(head, after, max_bytes, max_rows)).await
+    }
+}
+
+fn key(head: &Head, range: Range<Position>) -> RangeKey {
+    RangeKey { holder: head.holder(range.start).id, token: head.history.token_at(range.end), range }
+}

@@ -1,0 +1,140 @@
+//! Finds places in a stream: where a read starts, where a message begins, where a fork branches.
+
+use std::ops::Range;
+
+use super::Data;
+use crate::{
+    model::{ContentType, ForkPoint, Format, Head, Mark, Position, Refusal, Start, StreamPath},
+    streams::{Failure, Streams},
+};
+
+impl Data {
+    /// The place, and whether retention has removed data that the reader asked for.
+    pub(super) async fn locate(&self, head: &Head, start: Start) -> Result<(Mark, bool), Failure> {
+        let beginning = (head.start, head.start.position > 0);
+        Ok(match start {
+            Start::Beginning => beginning,
+            Start::Now => (head.tail, false),
+            Start::At(offset) => {
+                let point = head.resolve(offset)?;
+                let messages = self.messages_before(head, point.position).await?;
+                (Mark { position: point.position, tick: point.tick, messages }, false)
+            }
+            Start::Last(_) if head.format() != Format::Json => return Err(Refusal::NeedsJson("last").into()),
+            Start::Last(count) => match head.tail.messages - count {
+                ordinal if ordinal < head.start.messages => beginning,
+                ordinal => (self.find_message(head, head.start, head.tail, ordinal).await?, false),
+            },
+        })
+    }
+
+    /// Also checks that `position` is not inside a message.
+    pub async fn messages_before(&self, head: &Head, position: Position) -> Result<i64, Failure> {
+        if head.format() != Format::Json {
+            return Ok(0);
+        }
+        if let Some(known) = [head.tail, head.start].iter().find(|mark| mark.position == position) {
+            return Ok(known.messages);
+        }
+        let mark = self.chunk_at(head, position).await?.floor(position);
+        if mark.position != position {
+            return Err(Refusal::InvalidOffset("the offset is inside a JSON message").into());
+        }
+        Ok(mark.messages)
+    }
+
+    /// The stream's tick when the byte before `position` was appended.
+    pub async fn tick_before(&self, head: &Head, position: Position) -> Result<i64, Failure> {
+        match head.tail.tick {
+            0 => Ok(0),
+            _ => Ok(self.chunk_at(head, position - 1).await?.start.tick),
+        }
+    }
+
+    /// The place before the durable message `ordinal`, which lies from `low` up to `high`.
+    ///
+    /// An index on ordinals would slow every append. Instead this guesses from the average size of a
+    /// message, which nearly always hits at once, and falls back on halving, which bounds the worst case.
+    pub(super) async fn find_message(
+        &self,
+        head: &Head,
+        mut low: Mark,
+        mut high: Mark,
+        ordinal: i64,
+    ) -> Result<Mark, Failure> {
+        if ordinal >= high.messages {
+            return Ok(high);
+        }
+        for step in 0.. {
+            let (bytes, messages) = (high.position - low.position, high.messages - low.messages);
+            if bytes <= 0 || messages <= 0 {
+                break;
+            }
+            let guess = i128::from(bytes) * i128::from(ordinal - low.messages) / i128::from(messages);
+            let position = low.position + if step < 3 || step % 2 == 0 { guess as i64 } else { bytes / 2 };
+            let row = self.chunk_at(head, position).await?;
+            let end = row.floor(head.holder(position).end);
+            if ordinal < row.start.messages {
+                high = row.start;
+            } else if ordinal >= end.messages {
+                low = end;
+            } else if let Some(mark) = row.marks().find(|mark| mark.messages == ordinal) {
+                return Ok(mark);
+            }
+        }
+        Err(Failure::Vanished)
+    }
+
+    /// The part that this stream holds of the append around the byte at `position`.
+    pub async fn append_around(&self, head: &Head, position: Position) -> Result<Range<Position>, Failure> {
+        let append = self.chunk_at(head, position).await?.append_around(position);
+        Ok(append.start..append.end.min(head.holder(position).end))
+    }
+
+    async fn fork_point(&self, source: &Head, from: Start, sub_offset: i64) -> Result<ForkPoint, Failure> {
+        let (anchor, _) = self.locate(source, from).await?;
+        let mut at = anchor;
+        if sub_offset > 0 {
+            if anchor.position == source.tail.position {
+                return Err(Refusal::SubOffsetOvershoots.into());
+            }
+            let end = self.append_around(source, anchor.position).await?.end;
+            let end = Mark { position: end, tick: 0, messages: self.messages_before(source, end).await? };
+            at = match source.format() {
+                Format::Json if sub_offset <= end.messages - anchor.messages => {
+                    self.find_message(source, anchor, end, anchor.messages + sub_offset).await?
+                }
+                Format::Text | Format::Binary if sub_offset <= end.position - anchor.position => {
+                    Mark { position: anchor.position + sub_offset, ..anchor }
+                }
+                _ => return Err(Refusal::SubOffsetOvershoots.into()),
+            };
+        }
+        Ok(ForkPoint {
+            source_id: source.id(),
+            anchor: anchor.position,
+            at: source.offset(at),
+            messages: at.messages,
+        })
+    }
+}
+
+impl Streams {
+    /// Where a fork would branch, and the source's content type. The inner refusal is for the decision
+    /// to give, since it does not apply if the fork already exists.
+    pub async fn fork_point(
+        &self,
+        source: &StreamPath,
+        from: Start,
+        sub_offset: i64,
+    ) -> Result<Result<(ForkPoint, ContentType), Refusal>, Failure> {
+        let found = async {
+            let head = self.head(source).await?.head;
+            Ok((self.data.fork_point(&head, from, sub_offset).await?, head.spec.content_type.clone()))
+        };
+        match found.await {
+            Err(Failure::Refused(refusal)) => Ok(Err(refusal.about_source())),
+            other => other.map(Ok),
+        }
+    }
+}

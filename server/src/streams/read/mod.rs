@@ -1,0 +1,15 @@
+//! The read path: load a head, find a place, plan a page, and fetch its bytes a slice at a time.
+
+mod data;
+mod heads;
+mod locate;
+mod page;
+mod plan;
+mod reader;
+mod slices;
+
+pub use data::Data;
+pub use heads::{Found, HeadLoader};
+pub use page::{Page, PageLimits};
+pub use reader::{Delivery, Reader};
+pub use slices::Slices;

@@ -1,0 +1,142 @@
+//! The heads that a writer last saved, against which it can decide appends without asking the database.
+//!
+//! Only a guess: the save checks each version, and nothing is ever refused on the cache's word.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use quick_cache::{Weighter, unsync::Cache};
+use tokio::time::Instant;
+
+use super::Job;
+use crate::model::{Batch, Change, Head, Micros, Moment, Op, ProducerState, Rules, StreamPath, micros};
+
+const MAX_PRODUCERS: usize = 1024;
+/// After another writer has moved a head, this many batches in a row must find it unmoved before it is
+/// guessed at again. Under round robin a guess would nearly always be wasted.
+const DISTRUST: u8 = 8;
+/// How long the database's clock may be estimated from this machine's.
+const CLOCK_TRUST: Duration = Duration::from_secs(10);
+
+struct Entry {
+    head: Head,
+    /// True for as long as the head's version is.
+    producers: HashMap<Bytes, ProducerState>,
+    producer_bytes: usize,
+    distrust: u8,
+}
+
+#[derive(Clone)]
+struct ByMemory;
+
+impl Weighter<StreamPath, Entry> for ByMemory {
+    fn weight(&self, path: &StreamPath, entry: &Entry) -> u64 {
+        let head = &entry.head;
+        let variable = head.spec.content_type.as_str().len()
+            + head.stream_seq.as_ref().map_or(0, Bytes::len)
+            + head.history.encoded_len()
+            + size_of_val(head.lineage());
+        (size_of::<Entry>() + 256 + 2 * path.as_str().len() + variable + entry.producer_bytes) as u64
+    }
+}
+
+pub(super) struct HeadCache {
+    entries: Cache<StreamPath, Entry, ByMemory>,
+    clock: Option<(Moment, Instant)>,
+}
+
+impl HeadCache {
+    pub fn new(bytes: usize) -> Self {
+        Self { entries: Cache::with_weighter(bytes / 1024, bytes as u64, ByMemory), clock: None }
+    }
+
+    pub fn set_clock(&mut self, now: Micros, boot: i64) {
+        self.clock = Some((Moment { now, boot }, Instant::now()));
+    }
+
+    /// A batch loaded from memory, if the jobs are all appends and all that they need is remembered.
+    pub fn batch<'r>(&self, jobs: &[Job], rules: &'r Rules, seed: u64) -> Option<Batch<'r>> {
+        let (moment, read_at) = self.clock.filter(|(_, read_at)| read_at.elapsed() < CLOCK_TRUST)?;
+        let mut batch =
+            Batch::new(rules, Moment { now: moment.now + micros(read_at.elapsed()), ..moment }, seed);
+        for job in jobs {
+            let Op::Append(append) = &job.op else { return None };
+            let is_loaded = batch.holds(&job.path);
+            if is_loaded && append.producer.is_none() {
+                continue;
+            }
+            let entry = self.entries.get(&job.path).filter(|entry| entry.distrust == 0)?;
+            if !is_loaded {
+                batch.load(job.path.clone(), Some(entry.head.clone()));
+            }
+            if let Some(producer) = &append.producer {
+                batch.load_producer(
+                    entry.head.id(),
+                    producer.id.clone(),
+                    *entry.producers.get(&producer.id)?,
+                );
+            }
+        }
+        Some(batch)
+    }
+
+    /// Compares what was remembered with what the database turned out to hold.
+    pub fn check(&mut self, path: &StreamPath, stored: Option<&Head>) {
+        let Some(stored) = stored else {
+            self.entries.remove(path);
+            return;
+        };
+        let Some(mut entry) = self.entries.get_mut(path) else { return };
+        if entry.head.version == stored.version {
+            entry.distrust = entry.distrust.saturating_sub(1);
+        } else {
+            entry.doubt();
+        }
+    }
+
+    pub fn missed(&mut self, path: &StreamPath) {
+        if let Some(mut entry) = self.entries.get_mut(path) {
+            entry.doubt();
+        }
+    }
+
+    /// The head that the change began from must have come from here, or have been checked.
+    pub fn remember(&mut self, change: Change) {
+        let path = change.head.spec.path.clone();
+        if change.before.is_some()
+            && let Some(mut entry) = self.entries.get_mut(&path)
+        {
+            entry.head = change.head;
+            return entry.add(change.producers);
+        }
+        let mut entry =
+            Entry { head: change.head, producers: HashMap::default(), producer_bytes: 0, distrust: 0 };
+        entry.add(change.producers);
+        self.entries.insert(path, entry);
+    }
+}
+
+impl Entry {
+    fn doubt(&mut self) {
+        self.distrust = DISTRUST;
+        self.forget_producers();
+    }
+
+    fn forget_producers(&mut self) {
+        self.producers = HashMap::default();
+        self.producer_bytes = 0;
+    }
+
+    fn add(&mut self, producers: HashMap<Bytes, ProducerState>) {
+        if self.producers.len() > MAX_PRODUCERS {
+            self.forget_producers();
+        }
+        for (id, state) in producers {
+            let bytes = id.len() + 128;
+            if self.producers.insert(id, state).is_none() {
+                self.producer_bytes += bytes;
+            }
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! One writer's loop: take all that is waiting, decide it, commit it, and only then answer.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use foldhash::{HashMap, HashSet};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout_at},
+};
+
+use super::{Job, cache::HeadCache};
+use crate::{
+    model::{Batch, Changes, Op, Outcome, StreamPath, Verdict},
+    store::{IfBusy, Receipt, StoreError, Writer},
+    streams::{Failure, Streams, failure::Backoff},
+};
+
+const MAX_BATCH_JOBS: usize = 2048;
+/// A batch takes no further job once it has this much, since sending it copies it several times.
+const MAX_BATCH_BYTES: usize = 4 << 20;
+/// How long jobs whose heads were busy wait before the next try.
+const ASIDE: Duration = Duration::from_millis(20);
+/// An attempt gets this long even if one of its jobs is about to run out of time.
+const LEAST_ATTEMPT: Duration = Duration::from_secs(1);
+
+/// A batch that is ready to save. A job without a verdict met a busy head.
+struct Decided {
+    verdicts: Vec<Option<Verdict>>,
+    changes: Changes,
+    is_swap: bool,
+}
+
+pub struct Lane {
+    streams: Arc<Streams>,
+    writer: Box<dyn Writer>,
+    queue: mpsc::Receiver<Job>,
+    /// To be tried before anything in the queue.
+    again: VecDeque<Job>,
+    /// Waiting for a head that another transaction holds, so that they stall no other stream.
+    aside: Vec<Job>,
+    aside_until: Instant,
+    if_busy: IfBusy,
+    /// Halves when the database rejects a batch, until the job at fault fails alone.
+    max_jobs: usize,
+    must_lock: bool,
+    backoff: Backoff,
+    cache: HeadCache,
+    random: fastrand::Rng,
+}
+
+impl Lane {
+    pub fn new(streams: Arc<Streams>, writer: Box<dyn Writer>, queue: mpsc::Receiver<Job>) -> Self {
+        Self {
+            cache: HeadCache::new(streams.config.limits.head_cache_bytes / streams.queues.senders.len()),
+            streams,
+            writer,
+            queue,
+            again: VecDeque::new(),
+            aside: Vec::new(),
+            aside_until: Instant::now(),
+            if_busy: IfBusy::Wait,
+            max_jobs: MAX_BATCH_JOBS,
+            must_lock: false,
+            backoff: Backoff::default(),
+            random: fastrand::Rng::with_seed(crate::random::number()),
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            if self.again.is_empty() {
+                tokio::select! {
+                    Some(job) = self.queue.recv() => self.again.push_back(job),
+                    () = sleep_until(self.aside_until), if !self.aside.is_empty() => {}
+                    else => return,
+                }
+            }
+            let jobs = self.gather();
+            if !jobs.is_empty() {
+                self.attempt(jobs).await;
+            }
+        }
+    }
+
+    fn gather(&mut self) -> Vec<Job> {
+        let now = Instant::now();
+        if self.aside_until <= now {
+            self.again.extend(self.aside.drain(..));
+        }
+        let (mut jobs, mut bytes) = (Vec::with_capacity(self.max_jobs.min(self.queue.len() + 1)), 0);
+        while jobs.len() < self.max_jobs && bytes < MAX_BATCH_BYTES {
+            let Some(job) = self.again.pop_front().or_else(|| self.queue.try_recv().ok()) else { break };
+            if job.deadline <= now {
+                job.answer(Err(Failure::Unavailable));
+            } else {
+                bytes += job.len();
+                jobs.push(job);
+            }
+        }
+        jobs
+    }
+
+    async fn attempt(&mut self, jobs: Vec<Job>) {
+        let started = Instant::now();
+        let deadline =
+            jobs.iter().map(|job| job.deadline).min().unwrap_or(started).max(started + LEAST_ATTEMPT);
+        let decided = match self.guess(&jobs) {
+            Some(decided) => decided,
+            None => match in_time(deadline, self.lock_and_decide(&jobs)).await {
+                Ok(decided) => decided,
+                Err(StoreError::Contended) => {
+                    self.if_busy = IfBusy::Skip;
+                    return self.put_back(jobs);
+                }
+                Err(error) => return self.failed(jobs, error).await,
+            },
+        };
+
+        let sent_at = Instant::now();
+        let mut saved = match decided.is_swap {
+            true => in_time(deadline, self.writer.swap(&decided.changes)).await,
+            false => {
+                in_time(deadline, self.writer.commit(&decided.changes)).await.map(|()| Receipt::default())
+            }
+        };
+        if saved.is_err() && self.writer.in_doubt() {
+            match self.settle(&jobs).await {
+                Ok(receipt) => saved = receipt.map_or(saved, Ok),
+                Err(error) => {
+                    tracing::error!(%error, writes = jobs.len(), "the outcome of a commit is unknown");
+                    return jobs.into_iter().for_each(|job| job.answer(Err(Failure::OutcomeUnknown)));
+                }
+            }
+        }
+        match saved {
+            Ok(receipt) => {
+                self.streams.metrics.batch_size.record(jobs.len() as f64);
+                self.streams.metrics.commit_seconds.record(started.elapsed());
+                self.committed(jobs, decided, &receipt, sent_at);
+            }
+            Err(error) => self.failed(jobs, error).await,
+        }
+    }
+
+    /// Decides from remembered heads, if that accepts every job. A refusal must rest on the database.
+    fn guess(&mut self, jobs: &[Job]) -> Option<Decided> {
+        if std::mem::take(&mut self.must_lock) || self.if_busy == IfBusy::Skip || !self.writer.prefers_swap()
+        {
+            return None;
+        }
+        let mut batch = self.cache.batch(jobs, self.streams.rules(), self.random.u64(..))?;
+        let verdicts = batch.decide_all(&jobs.iter().map(|job| (&job.path, &job.op)).collect::<Vec<_>>());
+        let is_new =
+            |verdict: &Verdict| matches!(verdict, Verdict::Accepted(Outcome::Appended(a)) if !a.duplicate);
+        verdicts.iter().all(is_new).then(|| Decided {
+            verdicts: verdicts.into_iter().map(Some).collect(),
+            changes: batch.finish(),
+            is_swap: true,
+        })
+    }
+
+    async fn lock_and_decide(&mut self, jobs: &[Job]) -> Result<Decided, StoreError> {
+        let paths: HashSet<_> = jobs.iter().flat_map(Job::paths).collect();
+        let paths: Vec<_> = paths.into_iter().cloned().collect();
+        let locked = self.writer.lock(&paths, self.if_busy).await?;
+        self.cache.set_clock(locked.moment.now, locked.moment.boot);
+        let busy: HashSet<StreamPath> = locked.busy.into_iter().collect();
+        let mut heads: HashMap<_, _> =
+            locked.heads.into_iter().map(|head| (head.spec.path.clone(), head)).collect();
+
+        let producer_key = |job: &Job| match &job.op {
+            Op::Append(append) => Some((heads.get(&job.path)?.id(), append.producer.as_ref()?.id.clone())),
+            _ => None,
+        };
+        let keys: Vec<_> = jobs.iter().filter_map(producer_key).collect();
+        let producers = if keys.is_empty() { Vec::new() } else { self.writer.producers(&keys).await? };
+
+        let mut batch = Batch::new(self.streams.rules(), locked.moment, self.random.u64(..));
+        for path in paths.into_iter().filter(|path| !busy.contains(path)) {
+            let head = heads.remove(&path);
+            self.cache.check(&path, head.as_ref());
+            batch.load(path, head);
+        }
+        producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));
+
+        let is_free = |job: &&Job| busy.is_empty() || !job.paths().any(|path| busy.contains(path));
+        let ops: Vec<_> = jobs.iter().filter(is_free).map(|job| (&job.path, &job.op)).collect();
+        let mut decided = batch.decide_all(&ops).into_iter();
+        let verdicts = jobs.iter().map(|job| if is_free(&job) { decided.next() } else { None }).collect();
+        Ok(Decided { verdicts, changes: batch.finish(), is_swap: false })
+    }
+
+    /// Finds out whether a cut commit took effect, for as long as any of its jobs may wait.
+    async fn settle(&mut self, jobs: &[Job]) -> Result<Option<Receipt>, StoreError> {
+        let deadline = jobs.iter().map(|job| job.deadline).fold(Instant::now() + LEAST_ATTEMPT, Instant::max);
+        let mut backoff = Backoff::default();
+        loop {
+            match in_time(deadline, self.writer.settle()).await {
+                Err(error) if error.is_transient() && Instant::now() < deadline => backoff.pause().await,
+                settled => return settled,
+            }
+        }
+    }
+
+    fn committed(&mut self, jobs: Vec<Job>, decided: Decided, receipt: &Receipt, sent_at: Instant) {
+        let Decided { verdicts, mut changes, .. } = decided;
+        if !std::mem::take(&mut self.backoff).is_fresh() {
+            tracing::info!("writes succeed again");
+        }
+        self.max_jobs = MAX_BATCH_JOBS.min(self.max_jobs * 2);
+        if let Some(now) = receipt.now {
+            self.cache.set_clock(now, changes.moment.boot);
+        }
+        let missed: HashSet<_> = receipt.missed.iter().collect();
+        let missed = changes.streams.extract_if(.., |change| missed.contains(&change.head.id()));
+        let missed: HashSet<_> = missed.map(|change| change.head.spec.path.clone()).collect();
+        missed.iter().for_each(|path| self.cache.missed(path));
+        self.must_lock = !missed.is_empty();
+        self.streams.after_commit(&changes, sent_at);
+
+        let (mut again, mut busy) = (Vec::new(), Vec::new());
+        for (mut job, verdict) in jobs.into_iter().zip(verdicts) {
+            match verdict {
+                _ if missed.contains(&job.path) => again.push(job),
+                Some(Verdict::Accepted(outcome)) => job.answer(Ok(outcome)),
+                Some(Verdict::Refused(refusal)) => job.answer(Err(refusal.into())),
+                Some(Verdict::AlsoNeeds(path)) => {
+                    job.also_needs.push(path);
+                    again.push(job);
+                }
+                None => busy.push(job),
+            }
+        }
+        self.put_back(again);
+        self.set_aside(busy);
+        if self.aside.is_empty() {
+            self.if_busy = IfBusy::Wait;
+        }
+        if self.writer.prefers_swap() {
+            changes.streams.into_iter().for_each(|change| self.cache.remember(change));
+        }
+    }
+
+    /// Nothing of the batch was stored.
+    async fn failed(&mut self, mut jobs: Vec<Job>, error: StoreError) {
+        self.must_lock = true;
+        match error {
+            // Under lock, only a create can have waited: for another that is taking the same path.
+            StoreError::Contended => {
+                let creates = jobs.extract_if(.., |job| matches!(job.op, Op::Create(_))).collect();
+                self.set_aside(creates);
+            }
+            StoreError::Unavailable(_) => {
+                if self.backoff.is_fresh() {
+                    tracing::warn!(%error, "writes are waiting for the database");
+                }
+                self.backoff.pause().await;
+            }
+            _ if jobs.len() > 1 => self.max_jobs = jobs.len() / 2,
+            _ => {
+                if matches!(error, StoreError::DiskFull(_)) {
+                    tracing::error!(%error, "a write was refused");
+                }
+                let failure = Failure::from(error);
+                return jobs.into_iter().for_each(|job| job.answer(Err(failure.clone())));
+            }
+        }
+        self.put_back(jobs);
+    }
+
+    fn put_back(&mut self, jobs: Vec<Job>) {
+        jobs.into_iter().rev().for_each(|job| self.again.push_front(job));
+    }
+
+    fn set_aside(&mut self, jobs: Vec<Job>) {
+        if self.aside.is_empty() && !jobs.is_empty() {
+            self.aside_until = Instant::now() + ASIDE;
+        }
+        for job in jobs {
+            if self.aside.len() + self.again.len() < self.queue.max_capacity() {
+                self.aside.push(job);
+            } else {
+                job.answer(Err(Failure::Overloaded("too many writes are waiting for a locked stream")));
+            }
+        }
+    }
+}
+
+async fn in_time<T>(
+    deadline: Instant,
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    timeout_at(deadline, call).await.unwrap_or_else(|_| Err(StoreError::timed_out()))
+}
