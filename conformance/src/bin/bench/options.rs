@@ -1,0 +1,130 @@
+//! The command line, and the sizes of the workloads.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use crate::Kind;
+use crate::http::Target;
+use crate::workloads::Workload;
+
+/// Runs the same workloads against Tailwater and other servers of the protocol, and compares them.
+///
+/// Results go to stderr as they come, and a Markdown table to stdout at the end.
+#[derive(Debug, Parser)]
+#[command(name = "conformance/bench", bin_name = "conformance/bench")]
+pub struct Options {
+    /// The workloads to run [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    only: Vec<Workload>,
+    /// The servers to run them on [default: all; with --url, `nothing` and that server]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    servers: Vec<Kind>,
+    /// Also measures a running server: http://HOST:PORT, then its path to streams unless that is /v1/stream
+    #[arg(long, value_parser = Target::parse, conflicts_with = "smoke")]
+    pub url: Option<Target>,
+    /// How often each measurement is made [default: 3]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: Option<u8>,
+    /// The length of one measurement [default: 1.5]
+    #[arg(long, value_parser = seconds)]
+    seconds: Option<Duration>,
+    /// A TOML file for every Tailwater node
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A setting for PostgreSQL; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
+    pub postgres_setting: Vec<(String, String)>,
+    /// The peer's binary, `durable-streams-server`. The script installs it if none is named
+    #[arg(long, env = "BENCH_PEER", value_name = "FILE")]
+    pub peer: Option<PathBuf>,
+    /// Checks that the benchmark works: tiny sizes, one round and no peer
+    #[arg(long)]
+    pub smoke: bool,
+}
+
+impl Options {
+    pub fn workloads(&self) -> Vec<Workload> {
+        if self.only.is_empty() { Workload::value_variants().to_vec() } else { self.only.clone() }
+    }
+
+    pub fn servers(&self) -> Vec<Kind> {
+        let mut servers = match (self.servers.is_empty(), &self.url) {
+            (true, None) => Kind::value_variants().to_vec(),
+            (true, Some(_)) => vec![Kind::Nothing],
+            (false, _) => self.servers.clone(),
+        };
+        servers.retain(|kind| !(self.smoke && *kind == Kind::Peer));
+        servers.extend(self.url.as_ref().map(|_| Kind::Url));
+        servers
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.rounds.map_or(if self.smoke { 1 } else { 3 }, usize::from)
+    }
+
+    pub fn window(&self) -> Duration {
+        self.seconds.unwrap_or(Duration::from_millis(if self.smoke { 100 } else { 1500 }))
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number from 0.1 to 600")
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Sizes {
+    pub connections: usize,
+    pub streams: usize,
+    pub many_streams: usize,
+    pub live_readers: usize,
+    /// The case to compare with has a hundredth of them.
+    pub idle_readers: usize,
+    pub catch_up_mib: usize,
+    pub catch_up_readers: usize,
+    pub large_mib: usize,
+    pub tokens: usize,
+    /// How many of the tokens are written over HTTP.
+    pub real_tokens: usize,
+    pub messages: usize,
+    pub transaction: Duration,
+}
+
+impl Sizes {
+    pub const FULL: Self = Self {
+        connections: 256,
+        streams: 1000,
+        many_streams: 100_000,
+        live_readers: 1000,
+        idle_readers: 10_000,
+        catch_up_mib: 100,
+        catch_up_readers: 16,
+        large_mib: 1024,
+        tokens: 1_000_000,
+        real_tokens: 1000,
+        messages: 500_000,
+        transaction: Duration::from_secs(60),
+    };
+
+    pub const SMOKE: Self = Self {
+        connections: 8,
+        streams: 20,
+        many_streams: 200,
+        live_readers: 10,
+        idle_readers: 200,
+        catch_up_mib: 2,
+        catch_up_readers: 2,
+        large_mib: 4,
+        tokens: 5000,
+        real_tokens: 20,
+        messages: 15_000,
+        transaction: Duration::from_millis(200),
+    };
+}

@@ -1,0 +1,109 @@
+//! The workloads. Each starts its servers and loads its data once, measures the servers in turn for
+//! every round, and then reads back what it wrote.
+
+mod appends;
+mod catch_up;
+mod live;
+mod producer;
+mod scale;
+mod subscriptions;
+mod tokens;
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::streams::{Shape, Streams};
+use crate::{Bench, Kind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Workload {
+    /// 256 B appends from 256 connections to one stream
+    #[value(name = "append-1")]
+    Append1,
+    /// The same, to 1,000 streams
+    #[value(name = "append-1000")]
+    Append1000,
+    /// With producer headers, to one stream
+    #[value(name = "headers-1")]
+    Headers1,
+    /// With producer headers, to 1,000 streams
+    #[value(name = "headers-1000")]
+    Headers1000,
+    /// Appends on one connection, at a fixed rate
+    Latency,
+    /// 1,000 SSE readers of one stream
+    FanOut,
+    /// Reading 100 MiB, alone and with many readers
+    CatchUp,
+    /// Reading 1,000,000 single tokens, and the room that they take
+    Tokens,
+    /// Tailwater's producer against the stock JavaScript one
+    Producer,
+    /// 10,000 idle SSE readers against 100
+    Idle,
+    /// 100,000 streams against 1,000
+    ManyStreams,
+    /// A stream of 1 GiB against one of 100 MiB
+    LargeStream,
+    /// Appends with 1,000 subscriptions against none
+    Subscriptions,
+    /// Appends while another transaction stays open for 60 s
+    OpenTransaction,
+}
+
+impl Workload {
+    pub async fn run(self, bench: &mut Bench) -> Result<()> {
+        let streams = bench.sizes.streams;
+        match self {
+            Self::Append1 => appends::throughput(bench, 1, false).await,
+            Self::Append1000 => appends::throughput(bench, streams, false).await,
+            Self::Headers1 => appends::throughput(bench, 1, true).await,
+            Self::Headers1000 => appends::throughput(bench, streams, true).await,
+            Self::Latency => appends::latency(bench).await,
+            Self::FanOut => live::fan_out(bench).await,
+            Self::CatchUp => catch_up::run(bench).await,
+            Self::Tokens => tokens::run(bench).await,
+            Self::Producer => producer::run(bench).await,
+            // The rest look inside one node on PostgreSQL, or compare it with itself.
+            _ if !bench.servers.has(Kind::Postgres) => Ok(()),
+            Self::Idle => live::idle(bench).await,
+            Self::ManyStreams => scale::many_streams(bench).await,
+            Self::LargeStream => scale::large_stream(bench).await,
+            Self::Subscriptions => subscriptions::run(bench).await,
+            Self::OpenTransaction => appends::open_transaction(bench).await,
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// Creates the same streams on each of `kinds` that was selected.
+async fn on_each(bench: &Bench, kinds: &[Kind], shape: Shape) -> Result<Vec<Streams>> {
+    let mut sets = Vec::new();
+    for server in bench.servers.start(kinds).await? {
+        sets.push(Streams::create(server, shape).await?);
+    }
+    Ok(sets)
+}
+
+async fn on_postgres(bench: &Bench, shape: Shape) -> Result<Streams> {
+    Streams::create(bench.servers.start_one(Kind::Postgres, None).await?, shape).await
+}
+
+async fn verify(sets: impl IntoIterator<Item = Streams>) -> Result<()> {
+    for streams in sets {
+        streams.verify().await?;
+    }
+    Ok(())
+}
+
+/// As in "1 stream" and "1,000 streams".
+fn counted(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", crate::report::grouped(count), if count == 1 { "" } else { "s" })
+}

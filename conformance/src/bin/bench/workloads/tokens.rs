@@ -1,0 +1,111 @@
+//! A stream as one slow writer leaves it, with a commit and so a row for each token.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use tailwater_conformance::TEXT;
+
+use crate::Bench;
+use crate::Kind::{Peer, Postgres, Url};
+use crate::report::{Reach, Row, Unit, grouped};
+use crate::servers::Server;
+use crate::streams::{MIB, fresh_path};
+
+const TOKEN: usize = 10;
+/// Token `n` in SQL.
+const TOKEN_SQL: &str = "convert_to(lpad(n::text, 9, '0') || ' ', 'UTF8')";
+
+pub async fn run(bench: &mut Bench) -> Result<()> {
+    let (tokens, real) = (bench.sizes.tokens, bench.sizes.real_tokens);
+    let name = format!("{} single tokens of {TOKEN} B", grouped(tokens));
+    let text: Vec<u8> = (0..tokens).flat_map(|n| format!("{n:09} ").into_bytes()).collect();
+    let path = fresh_path();
+    let mut servers = bench.servers.start(&[Peer, Postgres, Url]).await?;
+    for server in &mut servers {
+        if server.kind == Postgres {
+            write(server, &path, text.chunks(TOKEN).take(real)).await?;
+            let stored = extend_in_database(server, real, tokens).await?;
+            let row = Row::new(format!("{name}, bytes stored per byte"), Postgres, Unit::Plain);
+            bench.report.record(row, stored as f64 / text.len() as f64);
+            bench.report.note(format!(
+                "On `postgres` each token has a row. The first {} were appended over HTTP, one at a time. SQL \
+                 added the rest in the same form, which was checked against the server's own rows.",
+                grouped(real)
+            ));
+        } else {
+            write(server, &path, text.chunks(MIB / TOKEN * TOKEN)).await?;
+            let kind = server.kind;
+            bench.report.note(format!("On `{kind}` the tokens were appended in batches of 1 MiB."));
+        }
+    }
+
+    for _ in 0..bench.rounds {
+        for server in &mut servers {
+            server.forget().await;
+            bench.settle().await;
+            let mut connection = server.target().connect().await?;
+            let (start, mut rest) = (Instant::now(), &text[..]);
+            let compare = |piece: &[u8]| {
+                ensure!(rest.split_off(..piece.len()) == Some(piece), "other tokens came back");
+                Ok(())
+            };
+            let length = connection.catch_up(&path, compare).await?;
+            let millis = start.elapsed().as_secs_f64() * 1000.0;
+            ensure!(length == text.len(), "read {length} bytes of {}", text.len());
+            let row = Row::new(format!("{name}, catch-up"), server.kind, Unit::Millis);
+            bench.report.record(row.reach((server.kind == Postgres).then_some(Reach::Under(1000.0))), millis);
+        }
+    }
+    for server in servers {
+        server.target().connect().await?.delete(&path).await?;
+    }
+    Ok(())
+}
+
+async fn write(server: &Server, path: &str, appends: impl Iterator<Item = &[u8]>) -> Result<()> {
+    let mut connection = server.target().connect().await?;
+    connection.create(path, TEXT).await?;
+    for append in appends {
+        let status = connection.write("POST", path, TEXT, append).await?;
+        connection.expect(status, 204).await?;
+    }
+    Ok(())
+}
+
+/// Adds tokens to the database's only stream, and returns the size of its table with the index.
+///
+/// A million commits, one after another, would take a quarter of an hour.
+async fn extend_in_database(server: &mut Server, real: usize, tokens: usize) -> Result<i64> {
+    server.nodes[0].stop().await;
+    let database = server.database()?;
+    let rows = |from: usize, to: usize| {
+        format!(
+            "SELECT stream_id, n * {TOKEN}, tick, n, committed_at, bounds, {TOKEN_SQL}
+             FROM (SELECT * FROM tailwater.chunks WHERE position = {last} * {TOKEN}) AS last,
+                  generate_series({from}::bigint, {to} - 1) AS n",
+            last = real - 1
+        )
+    };
+    let alike = format!(
+        "SELECT count(*) FROM tailwater.chunks
+         JOIN ({}) AS made (stream_id, position, tick, messages, committed_at, bounds, data)
+         USING (stream_id, position, tick, messages, bounds, data)",
+        rows(0, real)
+    );
+    ensure!(
+        database.count(&alike).await == real as i64,
+        "the server stores tokens otherwise than this SQL does"
+    );
+    database
+        .execute(&format!(
+            "INSERT INTO tailwater.chunks (stream_id, position, tick, messages, committed_at, bounds, data) {};
+             UPDATE tailwater.streams SET tail = {tokens} * {TOKEN}, tail_messages = {tokens}",
+            rows(real, tokens)
+        ))
+        .await;
+    // Autovacuum would have done so while a slow writer wrote, and would otherwise do so during a round.
+    database.execute("VACUUM ANALYZE tailwater.chunks").await;
+    let stored = database.count("SELECT pg_total_relation_size('tailwater.chunks')").await;
+    server.nodes[0].restart().await;
+    Ok(stored)
+}
