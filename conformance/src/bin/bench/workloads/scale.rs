@@ -65,14 +65,14 @@ pub async fn large_stream(bench: &mut Bench) -> Result<()> {
     for _ in 0..bench.rounds {
         for (set, offsets) in &mut cases {
             let row = |name| row(name, offsets.len(), Unit::Millis).reach(Reach::AtMostTimes(SLOWER));
-            set.server.forget().await;
             bench.settle().await;
+            let appends = pace::latency(set, Pace::new(RATE, bench.window / 2)).await?;
+            bench.report.record(row("append p50"), appends.percentile(50));
+            set.server.forget().await;
             bench.report.record(
                 row("seek to first byte, p50"),
                 seek(set, offsets, &mut random).await?.percentile(50),
             );
-            let appends = pace::latency(set, Pace::new(RATE, bench.window / 2)).await?;
-            bench.report.record(row("append p50"), appends.percentile(50));
         }
     }
     for (set, offsets) in &mut cases {
