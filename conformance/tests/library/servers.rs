@@ -3,7 +3,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
-use tailwater_conformance::{Process, javascript};
+use tailwater_conformance::{Process, javascript, within};
 use tailwater_producer::{Client, Message, Read, RetryPolicy, StreamHandle};
 
 /// Runs each `async fn(&Server)` as one test on each server.
@@ -12,30 +12,45 @@ macro_rules! on_both_servers {
         mod $test {
             #[tokio::test]
             async fn reference() {
-                let server = $crate::servers::Server::reference().await;
-                tailwater_conformance::within("the test ends", super::$test(&server)).await;
+                $crate::servers::on_reference(super::$test).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn tailwater() {
+                $crate::servers::on_tailwater("", super::$test).await;
             }
         }
     )+};
 }
 pub(crate) use on_both_servers;
 
+pub async fn on_reference(test: impl AsyncFnOnce(&Server)) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/library/reference-server.js");
+    let mut process = Process::new("reference-server", Signal::KILL);
+    process.spawn(&mut javascript(script));
+    process.wait_until_ready(|process| process.stdout().ends_with('\n')).await;
+    within("the test ends", test(&Server::at(process.stdout().trim()))).await;
+}
+
+/// Runs `test` on Tailwater in this process, with `config` added to its configuration file.
+pub async fn on_tailwater(config: &str, test: impl AsyncFnOnce(&Server)) {
+    let dir = tempfile::tempdir().unwrap();
+    let config = format!("long_poll_timeout = \"500ms\"\n{config}");
+    let server =
+        tailwater::Server::builder().data_dir(dir.path()).config_toml(&config).start().await.unwrap();
+    within("the test ends", test(&Server::at(server.url()))).await;
+    server.shutdown().await;
+}
+
+/// A running server, as a test sees it.
 pub struct Server {
     pub url: String,
     pub client: Client,
-    _process: Process,
 }
 
 impl Server {
-    pub async fn reference() -> Self {
-        let mut process = Process::new("reference-server", Signal::KILL);
-        process.spawn(&mut javascript(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/library/reference-server.js"
-        )));
-        process.wait_until_ready(|process| process.stdout().ends_with('\n')).await;
-        let url = process.stdout().trim().to_owned();
-        Self { client: client(&url), url, _process: process }
+    fn at(url: &str) -> Self {
+        Self { url: url.to_owned(), client: client(url) }
     }
 
     /// Creates a JSON stream.

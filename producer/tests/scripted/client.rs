@@ -1,6 +1,6 @@
 //! Single requests: their addresses, their retries and their errors.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use futures_util::TryStreamExt;
 use tailwater_producer::{Client, Durability, ErrorKind, Message, Novelty, Outcome, RetryPolicy};
@@ -151,4 +151,21 @@ async fn a_listing_that_does_not_move_on_ends() {
         call.reply(200, &[], r#"{"streams":[],"next":"x"}"#).await;
     }
     assert_eq!(list.await.unwrap().unwrap_err().kind(), ErrorKind::Protocol);
+}
+
+#[tokio::test]
+async fn a_listing_gives_times_and_tolerates_new_fields() {
+    let mock = Mock::start().await;
+    let list = spawn(mock.client().build().unwrap().list().all().try_collect::<Vec<_>>());
+    let entry = |expiry| {
+        let state = r#""durability":"ephemeral","size":5,"next_offset":"9","closed":true,"colour":"red""#;
+        format!(r#"{{"path":"a","content_type":"text/plain",{state},{expiry}}}"#)
+    };
+    let idle = entry(r#""ttl_seconds":60,"expires_at":null"#);
+    let dated = entry(r#""ttl_seconds":null,"expires_at":"1970-01-01T01:01:00+01:00""#);
+    mock.next().await.reply(200, &[], &format!(r#"{{"streams":[{idle}],"next":"a"}}"#)).await;
+    mock.next().await.reply(200, &[], &format!(r#"{{"streams":[{dated}],"next":null}}"#)).await;
+    let expiries: Vec<_> = list.await.unwrap().unwrap().iter().map(|s| (s.ttl, s.expires_at)).collect();
+    let minute = Duration::from_secs(60);
+    assert_eq!(expiries, [(Some(minute), None), (None, Some(UNIX_EPOCH + minute))]);
 }
