@@ -35,7 +35,8 @@ pub struct List {
 pub struct ListPage {
     /// The streams on this page.
     pub streams: Vec<ListedStream>,
-    /// What to pass to [`List::after`] for the next page. `None` on the last one.
+    /// What to pass to [`List::after`] for the next page. `None` on the last one; any other page
+    /// may be short, or even empty.
     pub next: Option<String>,
 }
 
@@ -74,7 +75,7 @@ impl List {
         self
     }
 
-    /// Lists only paths that sort after `path`.
+    /// Lists only paths that sort after `path`, or goes on from a page's [`ListPage::next`].
     pub fn after(mut self, path: impl Into<String>) -> Self {
         self.after = Some(path.into());
         self
@@ -107,7 +108,7 @@ impl List {
         let pages = stream::try_unfold(Some(self), |list| async move {
             let Some(list) = list else { return Ok(None) };
             let page = list.page().await?;
-            if page.next.is_some() && page.next <= list.after {
+            if page.next.is_some() && page.next == list.after {
                 return Err(Error::protocol("the listing's next page does not move on"));
             }
             Ok(Some((stream::iter(page.streams).map(Ok), page.next.map(|next| list.after(next)))))

@@ -7,6 +7,7 @@ mod cors;
 mod error;
 mod headers;
 mod health;
+mod list;
 mod query;
 mod sse;
 mod stream;
@@ -129,7 +130,11 @@ struct Site {
 
 impl Site {
     fn new(app: &Arc<App>, surface: Surface) -> Self {
-        let router = health::routes(app, surface)
+        let mut router = health::routes(app, surface);
+        if matches!(surface, Surface::Streams) {
+            router = router.route("/v1/streams", axum::routing::get(list::list));
+        }
+        let router = router
             .fallback(async || {
                 ApiError::new(
                     ErrorCode::NOT_FOUND,

@@ -26,6 +26,10 @@ impl Glob {
         self.0.split('*').next().unwrap_or_default().trim_end_matches('/')
     }
 
+    pub fn is_literal(&self) -> bool {
+        !self.0.contains('*')
+    }
+
     pub fn matches_everything(&self) -> bool {
         self.0.split('/').all(|segment| segment == "**")
     }

@@ -16,6 +16,7 @@ mod payload;
 mod refusal;
 mod rows;
 mod rules;
+mod scope;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -36,6 +37,7 @@ pub use payload::Payload;
 pub use refusal::Refusal;
 pub use rows::{Block, Chunk, ChunkIndex, EphemeralRow};
 pub use rules::{Matcher, Policy, Retention, Rule, Rules, Window};
+pub use scope::Scope;
 
 /// Microseconds since 1970 on the database's clock, or a span of them.
 pub type Micros = i64;

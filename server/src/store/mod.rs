@@ -45,6 +45,8 @@ pub trait Store: Upkeep + Send + Sync {
     /// Up to `limit` heads whose paths are `from` or later, in the order of their bytes.
     async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot>;
 
+    async fn path_of(&self, stream: StreamId) -> Result<Option<StreamPath>>;
+
     /// The versions of those streams that have not ended.
     async fn versions(&self, streams: &[StreamId]) -> Result<Vec<(StreamId, i64)>>;
 

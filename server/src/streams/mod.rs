@@ -2,6 +2,7 @@
 
 mod budget;
 mod failure;
+mod list;
 mod live;
 mod read;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use budget::{Budget, Room};
 pub use failure::Failure;
+pub use list::Bookmark;
 pub use read::{Delivery, Found, Page, PageLimits, Reader, Slices};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

@@ -106,6 +106,12 @@ impl Store for Postgres {
         snapshot(&query.bind(from).bind(limit as i64).fetch_all(&mut *self.connection().await?).await?)
     }
 
+    async fn path_of(&self, stream: StreamId) -> Result<Option<StreamPath>> {
+        let query = sqlx::query_scalar::<_, String>("SELECT path FROM tailwater.streams WHERE id = $1");
+        let path = query.bind(stream).fetch_optional(&mut *self.connection().await?).await?;
+        Ok(path.as_deref().map(StreamPath::stored))
+    }
+
     async fn versions(&self, streams: &[StreamId]) -> Result<Vec<(StreamId, i64)>> {
         let query = sqlx::query_as(concat!(
             "SELECT id, version FROM tailwater.streams WHERE id = ANY($1) AND (deadline IS NULL OR deadline > ",

@@ -75,6 +75,12 @@ impl Store for Sqlite {
         )
     }
 
+    async fn path_of(&self, stream: StreamId) -> Result<Option<StreamPath>> {
+        let query = sqlx::query_scalar::<_, String>("SELECT path FROM streams WHERE id = $1");
+        let path = query.bind(stream).fetch_optional(&self.readers).await?;
+        Ok(path.as_deref().map(StreamPath::stored))
+    }
+
     async fn versions(&self, streams: &[StreamId]) -> Result<Vec<(StreamId, i64)>> {
         let query = sqlx::query_as(
             "SELECT id, version FROM streams
