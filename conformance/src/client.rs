@@ -26,7 +26,7 @@ impl Endpoint {
         // No TLS is spoken, and loading the system's certificates is slow.
         let client = Client::builder().no_proxy().tls_certs_only([]).read_timeout(PATIENCE);
         // Below a node's idle timeout, so that no request is sent on a connection that is closing.
-        let client = client.pool_idle_timeout(std::time::Duration::from_secs(4));
+        let client = client.pool_idle_timeout(std::time::Duration::from_secs(60));
         Self { client: client.build().expect("cannot build an HTTP client"), url: url.to_owned() }
     }
 

@@ -16,7 +16,10 @@ async fn every_test_passes(setup: Setup) {
     let mut vitest = javascript("node_modules/vitest/vitest.mjs");
     vitest.args(["run", "official/suite.test.js", "--no-cache", "--testTimeout=60000", "--pool=threads"]);
     vitest.args(["--reporter=dot", "--reporter=json", "--outputFile.json"]).arg(report.path());
-    vitest.env("BASE_URL", server.url()).env("SUBSCRIPTIONS", SUBSCRIPTIONS.to_string()).env("NO_COLOR", "1");
+    vitest
+        .env("SERVER_URL", server.url())
+        .env("SUBSCRIPTIONS", SUBSCRIPTIONS.to_string())
+        .env("NO_COLOR", "1");
     output_of(vitest).await;
 
     let report: Value = serde_json::from_slice(&std::fs::read(report.path()).unwrap()).unwrap();

@@ -86,6 +86,21 @@ async fn a_gap_that_stays_open_is_refused(setup: Setup) {
     assert_eq!(stream.text().await, "ab");
 }
 
+#[tokio::test]
+async fn held_batches_leave_room_for_their_predecessor() {
+    // There is memory for two of the three bodies.
+    let limits = "[limits]\nmax_append_bytes = \"64KiB\"\nbytes_in_flight = \"128KiB\"";
+    let server = Deployment::with_config(Setup::Sqlite, limits).await;
+    let stream = server.create("log", TEXT).await;
+    let batch = |seq: u64| stream.post(vec![b'x'; 50 << 10]).producer("p", 0, seq);
+
+    let early = [send_early(batch(2)).await, send_early(batch(1)).await];
+    batch(0).await.expect(200);
+    for reply in early {
+        reply.await.unwrap().expect(200);
+    }
+}
+
 /// One 503 stops a stock producer for good.
 #[tokio::test]
 async fn a_short_database_outage_costs_no_error() {
