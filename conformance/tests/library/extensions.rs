@@ -151,6 +151,36 @@ async fn reads_are_bounded() {
 }
 
 #[tokio::test]
+async fn streams_are_listed_by_page() {
+    on_tailwater("", async |server| {
+        for path in ["a/1", "a/2 &€", "b"] {
+            server.create(path).await;
+        }
+        let stream = server.client.stream("a/3").unwrap().content_type("text/plain");
+        stream
+            .create()
+            .ttl(Duration::from_secs(900))
+            .messages([Message::bytes("hello")])
+            .closed()
+            .await
+            .unwrap();
+
+        let list = server.client.list().prefix("a/").limit(2);
+        let page = list.page().await.unwrap();
+        assert_eq!((page.streams.len(), page.next.as_deref()), (2, Some("a/2 &€")));
+        let all: Vec<_> = list.all().try_collect().await.unwrap();
+        assert_eq!(all.iter().map(|listed| &*listed.path).collect::<Vec<_>>(), ["a/1", "a/2 &€", "a/3"]);
+        let (last, info) = (&all[2], stream.head().await.unwrap());
+        assert_eq!((last.size, last.closed, last.durability), (5, true, Durability::Durable));
+        assert_eq!(
+            (&*last.content_type, last.ttl, &last.next_offset),
+            ("text/plain", info.ttl, &info.next_offset)
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn digits_and_text_come_back_exactly_over_sse() {
     on_tailwater("", async |server| {
         let (json, exact) = (server.create("json").await, r#"{"id":9007199254740993, "p":1.10}"#);
