@@ -1,10 +1,11 @@
 //! A stream's durable rows, wherever in its lineage they are kept, with a cache of ranges that are in demand.
 
-use std::{hash::BuildHasher, ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 
+use super::demand::Demand;
 use crate::{
     config::Config,
     model::{ChunkIndex, EphemeralRow, Head, Point, Position, StreamId},
@@ -39,9 +40,7 @@ pub struct Data {
     /// For bytes on their way to readers.
     pub budget: Budget,
     cache: Cache<RangeKey, Bytes, ByLength>,
-    /// A range is cached only when it is asked for again, so one long read neither fills nor flushes the cache.
-    asked_before: Cache<u64, ()>,
-    hasher: foldhash::quality::RandomState,
+    demand: Demand,
 }
 
 impl Data {
@@ -58,8 +57,7 @@ impl Data {
                 Ok(options) => Cache::with_options(options, ByLength, Default::default(), Default::default()),
                 Err(_) => Cache::with_weighter(4096, capacity, ByLength),
             },
-            asked_before: Cache::new(8192),
-            hasher: Default::default(),
+            demand: Demand::new(capacity),
         }
     }
 
@@ -91,9 +89,7 @@ impl Data {
         if let Some(bytes) = self.cache.get(&key) {
             return Ok(bytes);
         }
-        let hash = self.hasher.hash_one(&key);
-        if self.asked_before.get(&hash).is_none() {
-            self.asked_before.insert(hash, ());
+        if !self.demand.admits(&key, (key.range.end - key.range.start) as u64) {
             return self.load(&key).await;
         }
         // A copy, since the driver's buffer may be far larger than the weight that the cache counts.

@@ -1,6 +1,7 @@
 //! The read path: load a head, find a place, plan a page, and fetch its bytes a slice at a time.
 
 mod data;
+mod demand;
 mod heads;
 mod locate;
 mod page;
