@@ -99,3 +99,110 @@ CREATE TABLE tailwater.writers (
     seen_at bigint NOT NULL,
     missed  bigint[] NOT NULL -- streams of the batch whose heads had moved, and which it left alone
 ) WITH (fillfactor = 10);
+
+-- Messages that applications have published, until a node moves them to their streams.
+CREATE TABLE tailwater.outbox (
+    -- With a cache, one session's later message could get a lower id than another's earlier one.
+    id           bigint GENERATED ALWAYS AS IDENTITY (CACHE 1) PRIMARY KEY,
+    published_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    path         text COLLATE "C" NOT NULL,
+    content_type text NOT NULL,
+    data         bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0,
+        vacuum_truncate = false); -- truncation would lock publishers out
+
+ALTER TABLE tailwater.outbox ALTER data SET STORAGE EXTERNAL;
+
+-- Published messages that their streams refused. They stay until someone deletes them.
+CREATE TABLE tailwater.outbox_failures (
+    id           bigint NOT NULL,
+    published_at timestamptz NOT NULL,
+    failed_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    path         text COLLATE "C" NOT NULL,
+    content_type text NOT NULL,
+    reason       text NOT NULL,
+    data         bytea NOT NULL,
+    PRIMARY KEY (id, failed_at)
+);
+
+-- One row: the limits of the node that started last, and before that the defaults.
+CREATE TABLE tailwater.outbox_limits (
+    one              boolean PRIMARY KEY DEFAULT true CHECK (one),
+    max_append_bytes bigint NOT NULL DEFAULT 16777216,
+    max_path_bytes   bigint NOT NULL DEFAULT 1024,
+    max_header_bytes bigint NOT NULL DEFAULT 1024
+);
+
+INSERT INTO tailwater.outbox_limits DEFAULT VALUES;
+
+-- When nodes were last woken, in milliseconds. A sequence, since it is read and set without a lock.
+CREATE SEQUENCE tailwater.outbox_woken_at;
+
+-- Transactions that NOTIFY commit one at a time, so at most one in 20 ms does. Nodes look for the others
+-- by polling quickly after each wake-up. A prepared transaction may not NOTIFY at all.
+CREATE FUNCTION tailwater.outbox_wake() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    now_ms constant bigint := date_part('epoch', clock_timestamp()) * 1000;
+BEGIN
+    IF abs(now_ms - (SELECT last_value FROM tailwater.outbox_woken_at)) >= 20 THEN
+        IF coalesce(current_query(), '') !~* 'prepare\s+transaction' THEN
+            PERFORM setval('tailwater.outbox_woken_at', now_ms), pg_notify('tailwater', 'published');
+        END IF;
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Deferred, so that the 20 ms count from the commit and not from the call.
+CREATE CONSTRAINT TRIGGER wake AFTER INSERT ON tailwater.outbox DEFERRABLE INITIALLY DEFERRED
+FOR EACH ROW EXECUTE FUNCTION tailwater.outbox_wake();
+
+-- The others all end here. It refuses only what a caller should hear of at once; a node decides the rest.
+CREATE FUNCTION tailwater.publish_bytes(path text, message bytea, content_type text DEFAULT 'application/octet-stream')
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    limits tailwater.outbox_limits;
+    new_id bigint;
+BEGIN
+    SELECT * INTO STRICT limits FROM tailwater.outbox_limits;
+    IF num_nulls(path, message, content_type) > 0 THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'tailwater: the path, message and content type cannot be null';
+    ELSIF octet_length(message) > limits.max_append_bytes THEN
+        RAISE program_limit_exceeded USING MESSAGE = format(
+            'tailwater: the message has %s bytes, and the limit is %s', octet_length(message), limits.max_append_bytes);
+    ELSIF octet_length(message) = 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'tailwater: the message is empty';
+    -- In a SQL_ASCII database, the conversions also refuse text that a node could not read.
+    ELSIF octet_length(convert_to(path, 'UTF8')) > limits.max_path_bytes THEN
+        RAISE program_limit_exceeded USING MESSAGE = format(
+            'tailwater: the path is longer than %s bytes', limits.max_path_bytes);
+    ELSIF octet_length(convert_to(content_type, 'UTF8')) > limits.max_header_bytes THEN
+        RAISE program_limit_exceeded USING MESSAGE = format(
+            'tailwater: the content type is longer than %s bytes', limits.max_header_bytes);
+    ELSIF ('/' || path || '/') COLLATE "C" ~ '/\.{0,2}/|^/__ds/' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('tailwater: %L is not a valid path', path),
+            HINT = 'A path is like orders/42. It has no empty, . or .. segment, and is not under __ds.';
+    END IF;
+    INSERT INTO tailwater.outbox (path, content_type, data) VALUES (path, content_type, message)
+    RETURNING id INTO new_id;
+    RETURN new_id;
+END $$;
+
+CREATE FUNCTION tailwater.publish_text(path text, message text, content_type text DEFAULT 'text/plain')
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN RETURN tailwater.publish_bytes(path, convert_to(message, 'UTF8'), content_type); END $$;
+
+CREATE FUNCTION tailwater.publish(path text, message json)
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN RETURN tailwater.publish_bytes(path, convert_to(message::text, 'UTF8'), 'application/json'); END $$;
+
+CREATE FUNCTION tailwater.publish(path text, message jsonb)
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN RETURN tailwater.publish_bytes(path, convert_to(message::text, 'UTF8'), 'application/json'); END $$;
+
+-- Takes an untyped literal or parameter, which would fit the other two equally well.
+CREATE FUNCTION tailwater.publish(path text, message text)
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN RETURN tailwater.publish_bytes(path, convert_to(message::json::text, 'UTF8'), 'application/json'); END $$;
+
+REVOKE ALL ON ALL FUNCTIONS IN SCHEMA tailwater FROM PUBLIC;

@@ -46,6 +46,8 @@ pub struct Metrics {
     pub commit_seconds: Histogram,
     pub duplicates: Counter,
     pub fencings: Counter,
+    pub published: Counter,
+    pub publish_failures: Counter,
     pub upkeep_failures: Counter,
     pub queue_depth: Gauge,
     pub connections: Gauge,
@@ -57,6 +59,7 @@ pub struct Metrics {
     pub expiry_lag: Gauge,
     pub garbage_lag: Gauge,
     pub retention_lag: Gauge,
+    pub outbox_lag: Gauge,
 }
 
 fn key(name: &str, labels: &[(&'static str, &str)]) -> Key {
@@ -103,6 +106,8 @@ impl Metrics {
             commit_seconds: histogram("commit_duration_seconds", &[], "Time to decide and commit a batch."),
             duplicates: count("duplicates_total", "Producer batches that had already been stored."),
             fencings: count("fencings_total", "Producer batches refused for a stale epoch."),
+            published: count("published_total", "Messages from SQL that this node appended."),
+            publish_failures: count("publish_failures_total", "Messages from SQL that streams refused."),
             upkeep_failures: count("upkeep_failures_total", "Background steps that failed."),
             queue_depth: gauge("queue_depth", &[], "Writes waiting for a batch."),
             connections: gauge("connections", &[], "Open client connections."),
@@ -114,6 +119,7 @@ impl Metrics {
             expiry_lag: lag("expiry"),
             garbage_lag: lag("garbage"),
             retention_lag: lag("retention"),
+            outbox_lag: lag("outbox"),
             recorder,
         }
     }

@@ -20,7 +20,15 @@ impl Payload {
     /// An empty body, or an empty JSON array, gives an empty payload.
     pub fn parse(body: Vec<u8>, format: Format, max_depth: usize) -> Result<Self, Refusal> {
         match format {
-            Format::Json if !body.is_empty() => Self::json(&body, max_depth),
+            Format::Json if !body.is_empty() => Self::json(&body, max_depth, true),
+            _ => Ok(Self::bytes(body)),
+        }
+    }
+
+    /// Like [`Payload::parse`], but a JSON array stays one message.
+    pub(super) fn message(body: Vec<u8>, format: Format, max_depth: usize) -> Result<Self, Refusal> {
+        match format {
+            Format::Json => Self::json(&body, max_depth, false),
             _ => Ok(Self::bytes(body)),
         }
     }
@@ -40,7 +48,7 @@ impl Payload {
         Self { data, lengths, count }
     }
 
-    fn json(body: &[u8], max_depth: usize) -> Result<Self, Refusal> {
+    fn json(body: &[u8], max_depth: usize, flatten: bool) -> Result<Self, Refusal> {
         let invalid = |cause: &dyn fmt::Display| Refusal::InvalidJson(cause.to_string());
         let text = std::str::from_utf8(body).map_err(|error| invalid(&error))?;
         let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
@@ -55,7 +63,7 @@ impl Payload {
             bounds::put_number(&mut payload.lengths, message.len() + 1);
             payload.count += 1;
         };
-        let parsed = if text.trim_ascii_start().starts_with('[') {
+        let parsed = if flatten && text.trim_ascii_start().starts_with('[') {
             let mut parser = serde_json::Deserializer::from_str(text);
             parser.deserialize_seq(EachElement(push)).and_then(|()| parser.end())
         } else {

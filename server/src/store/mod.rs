@@ -4,6 +4,7 @@ mod columns;
 #[cfg(test)]
 mod contract;
 mod error;
+mod outbox;
 pub mod postgres;
 mod schema;
 pub mod sqlite;
@@ -13,6 +14,7 @@ use std::{ops::Range, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use error::{OpenError, StoreError};
+pub use outbox::{Outbox, OutboxWriter, PublishLimits, Published};
 
 use crate::model::{
     Changes, ChunkIndex, EphemeralRow, Head, Micros, Moment, Point, Position, ProducerState, StreamId,
@@ -68,6 +70,11 @@ pub trait Store: Upkeep + Send + Sync {
 
     /// The way to other nodes, if the store can have any.
     fn peers(&self) -> Option<&dyn Peers>;
+
+    /// The messages published from SQL, if the store takes any.
+    fn outbox(&self) -> Option<&dyn Outbox> {
+        None
+    }
 
     fn pool_use(&self) -> PoolUse;
 

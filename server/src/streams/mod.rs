@@ -63,6 +63,7 @@ impl Streams {
         for (writer, queue) in writers.into_iter().zip(receivers) {
             streams.spawn(write::Lane::new(streams.clone(), writer, queue).run());
         }
+        streams.spawn(write::drain_outbox(streams.clone()));
         streams.spawn(lookups.serve(streams.store.clone()));
         streams.spawn(live::watch_feeds(streams.clone()));
         streams.spawn(live::relay_hints(streams.clone()));

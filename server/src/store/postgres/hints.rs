@@ -90,6 +90,8 @@ pub(super) struct Hints {
     said_readers: AtomicBool,
     pending: Mutex<Pending>,
     wake: Notify,
+    /// Told when an application has published from SQL.
+    pub published: Notify,
 }
 
 impl Hints {
@@ -102,6 +104,7 @@ impl Hints {
             said_readers: AtomicBool::new(false),
             pending: Mutex::new(pending),
             wake: Notify::new(),
+            published: Notify::new(),
         }
     }
 

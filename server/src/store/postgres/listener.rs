@@ -5,7 +5,10 @@ use std::{convert::Infallible, io, time::Duration};
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::hints::{BEAT, CHANNEL, Hint, Hints, in_time};
+use super::{
+    hints::{BEAT, CHANNEL, Hint, Hints, in_time},
+    outbox::PUBLISHED,
+};
 use crate::store::Watcher;
 
 /// Without this node's own beat for so long, the listener is dead or sits behind a transaction pooler.
@@ -54,6 +57,7 @@ async fn listen(hints: &Hints, watcher: &dyn Watcher) -> sqlx::Result<Infallible
             }
             Some((_, Hint::CheckAll)) => watcher.check_all(),
             Some((_, Hint::Beat { has_readers: true })) => hints.peer_has_readers(),
+            None if notification.payload() == PUBLISHED => hints.published.notify_one(),
             Some((_, Hint::Beat { has_readers: false })) | None => {}
         }
     }

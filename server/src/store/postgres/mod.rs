@@ -26,6 +26,7 @@ macro_rules! boot {
 mod connect;
 mod hints;
 mod listener;
+mod outbox;
 mod save;
 mod upkeep;
 mod writer;
@@ -39,7 +40,7 @@ use connect::{Checkout, Database};
 use sqlx::{Connection, postgres::PgBindIterExt, postgres::PgRow};
 
 use super::{
-    OpenError, Peers, PoolUse, Result, Snapshot, Store, Writer,
+    OpenError, Outbox, Peers, PoolUse, Result, Snapshot, Store, Writer,
     columns::{self, AFTER_HEAD, Fields, head_columns},
 };
 use crate::model::{Block, ChunkIndex, EphemeralRow, Head, Point, Position, StreamId, StreamPath};
@@ -186,6 +187,10 @@ impl Store for Postgres {
 
     fn peers(&self) -> Option<&dyn Peers> {
         Some(&self.hints)
+    }
+
+    fn outbox(&self) -> Option<&dyn Outbox> {
+        Some(self)
     }
 
     fn pool_use(&self) -> PoolUse {

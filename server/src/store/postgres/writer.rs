@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-const BEGIN: &str =
+pub(super) const BEGIN: &str =
     concat!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = ", lock_timeout!());
 
 /// A swap sent down a connection that died while idle would be in doubt for nothing, and could end as
@@ -57,15 +57,34 @@ pub(super) struct PgWriter {
     /// Taken out during each call, so that a call which is dropped closes it.
     connection: Option<PgConnection>,
     used_at: Instant,
+    /// Its transactions have begun before the lock, and have removed messages by the commit.
+    drains_outbox: bool,
 }
 
 impl PgWriter {
     pub fn new(database: Arc<Database>) -> Self {
         let id = crate::random::number() as i64;
-        Self { database, id, batch: 0, in_doubt: false, connection: None, used_at: Instant::now() }
+        Self {
+            database,
+            id,
+            batch: 0,
+            in_doubt: false,
+            connection: None,
+            used_at: Instant::now(),
+            drains_outbox: false,
+        }
     }
 
-    async fn connect(&mut self) -> Result<PgConnection> {
+    pub fn for_outbox(database: Arc<Database>) -> Self {
+        Self { drains_outbox: true, ..Self::new(database) }
+    }
+
+    /// Has the watchdog look at whoever is in the way.
+    pub fn note_blocked(&self) {
+        self.database.was_blocked.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn connect(&mut self) -> Result<PgConnection> {
         if let Some(connection) = self.connection.take() {
             return Ok(connection);
         }
@@ -83,12 +102,12 @@ impl PgWriter {
         Ok(connection)
     }
 
-    fn in_transaction(&mut self) -> Result<PgConnection> {
+    pub fn in_transaction(&mut self) -> Result<PgConnection> {
         self.connection.take().ok_or_else(|| StoreError::Unavailable("the transaction was lost".into()))
     }
 
     /// Keeps the connection, unless the failure may have been its own.
-    async fn conclude<T>(&mut self, mut connection: PgConnection, result: sqlx::Result<T>) -> Result<T> {
+    pub async fn conclude<T>(&mut self, mut connection: PgConnection, result: sqlx::Result<T>) -> Result<T> {
         let refused = result.as_ref().is_err_and(|error| {
             let error =
                 error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
@@ -102,7 +121,7 @@ impl PgWriter {
         }
         result.map_err(StoreError::from).inspect_err(|error| {
             if matches!(error, StoreError::Contended) {
-                self.database.was_blocked.store(true, Ordering::Relaxed);
+                self.note_blocked();
             }
         })
     }
@@ -140,10 +159,12 @@ async fn remove(connection: &mut PgConnection, changes: &Changes) -> sqlx::Resul
 impl Writer for PgWriter {
     async fn lock(&mut self, paths: &[StreamPath], if_busy: IfBusy) -> Result<Locked> {
         self.in_doubt = false;
-        let mut connection = self.connect().await?;
+        let mut connection = if self.drains_outbox { self.in_transaction()? } else { self.connect().await? };
         let paths = || paths.iter().map(StreamPath::as_str).bind_iter();
         let result = async {
-            connection.execute(BEGIN).await?;
+            if !self.drains_outbox {
+                connection.execute(BEGIN).await?;
+            }
             let sql = if if_busy == IfBusy::Skip { lock_heads!("SKIP LOCKED") } else { lock_heads!("") };
             let rows = sqlx::query(sql).bind(paths()).fetch_all(&mut connection).await?;
             let mut existing: Vec<String> = Vec::new();
@@ -200,7 +221,7 @@ impl Writer for PgWriter {
     async fn commit(&mut self, changes: &Changes) -> Result<()> {
         let mut connection = self.in_transaction()?;
         let result = async {
-            if changes.is_empty() {
+            if changes.is_empty() && !self.drains_outbox {
                 return connection.execute("ROLLBACK").await.map(drop);
             }
             if !changes.removed.is_empty() {

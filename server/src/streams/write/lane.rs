@@ -15,9 +15,9 @@ use crate::{
     streams::{Failure, Streams, failure::Backoff},
 };
 
-const MAX_BATCH_JOBS: usize = 2048;
+pub(super) const MAX_BATCH_JOBS: usize = 2048;
 /// A batch takes no further job once it has this much, since sending it copies it several times.
-const MAX_BATCH_BYTES: usize = 4 << 20;
+pub(super) const MAX_BATCH_BYTES: usize = 4 << 20;
 /// How long jobs whose heads were busy wait before the next try.
 const ASIDE: Duration = Duration::from_millis(20);
 /// An attempt gets this long even if one of its jobs is about to run out of time.
@@ -193,13 +193,7 @@ impl Lane {
     /// Finds out whether a cut commit took effect, for as long as any of its jobs may wait.
     async fn settle(&mut self, jobs: &[Job]) -> Result<Option<Receipt>, StoreError> {
         let deadline = jobs.iter().map(|job| job.deadline).fold(Instant::now() + LEAST_ATTEMPT, Instant::max);
-        let mut backoff = Backoff::default();
-        loop {
-            match in_time(deadline, self.writer.settle()).await {
-                Err(error) if error.is_transient() && Instant::now() < deadline => backoff.pause().await,
-                settled => return settled,
-            }
-        }
+        settle(&mut *self.writer, deadline).await
     }
 
     fn committed(&mut self, jobs: Vec<Job>, decided: Decided, receipt: &Receipt, sent_at: Instant) {
@@ -286,7 +280,20 @@ impl Lane {
     }
 }
 
-async fn in_time<T>(
+pub(super) async fn settle(
+    writer: &mut dyn Writer,
+    deadline: Instant,
+) -> Result<Option<Receipt>, StoreError> {
+    let mut backoff = Backoff::default();
+    loop {
+        match in_time(deadline, writer.settle()).await {
+            Err(error) if error.is_transient() && Instant::now() < deadline => backoff.pause().await,
+            settled => return settled,
+        }
+    }
+}
+
+pub(super) async fn in_time<T>(
     deadline: Instant,
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {

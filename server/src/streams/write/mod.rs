@@ -3,11 +3,13 @@
 mod cache;
 mod hold;
 mod lane;
+mod outbox;
 
 use std::{hash::BuildHasher, sync::Arc};
 
 pub use hold::Holds;
 pub use lane::Lane;
+pub use outbox::drain_outbox;
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
