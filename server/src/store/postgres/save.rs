@@ -35,12 +35,13 @@ pub(super) fn statement(changes: &Changes, writer: i64, batch: i64, is_swap: boo
     sql.insert_ephemeral(changes);
     sql.upsert_producers(changes);
     sql.insert_garbage(changes);
-    // A batch that was settled as not stored, and arrives after all, breaks NOT NULL and so fails whole.
+    // A batch that arrives after it was settled, or after a later one, breaks NOT NULL and so fails whole.
     sql.0.push(" INSERT INTO tailwater.writers AS w (id, batch, settled, seen_at, missed) SELECT ");
     sql.0.push_bind(writer).push(", ").push_bind(batch).push(
         ", 0, now, ids FROM settings, missed
-         ON CONFLICT (id) DO UPDATE SET batch = CASE WHEN w.settled < excluded.batch THEN excluded.batch END,
-                                        seen_at = excluded.seen_at, missed = excluded.missed
+         ON CONFLICT (id) DO UPDATE SET
+             batch = CASE WHEN greatest(w.batch, w.settled) < excluded.batch THEN excluded.batch END,
+             seen_at = excluded.seen_at, missed = excluded.missed
          RETURNING seen_at, missed",
     );
     sql.0
