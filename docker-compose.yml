@@ -7,6 +7,8 @@ x-node: &node
   command: ["serve", "--allow-anonymous"]
   environment:
     TAILWATER_DATABASE_URL: postgres://tailwater:tailwater@postgres/tailwater
+  # A drain can take database_wait and 6 s more. After Docker's default of 10 s it would be killed.
+  stop_grace_period: 20s
   depends_on:
     postgres:
       condition: service_healthy
@@ -37,6 +39,7 @@ services:
   nginx:
     image: nginx:stable-alpine
     user: nginx
+    stop_grace_period: 20s
     entrypoint: ["nginx", "-p", "/tmp", "-e", "stderr", "-c", "/etc/nginx/nginx.conf", "-g", "daemon off;"]
     volumes:
       - ./server/nginx.conf:/etc/nginx/nginx.conf:ro
