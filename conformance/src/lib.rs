@@ -18,7 +18,9 @@
 //! ```
 
 mod client;
+mod database_proxy;
 mod deployment;
+mod lossy_proxy;
 mod nginx;
 mod node;
 mod port;
@@ -30,7 +32,9 @@ mod tools;
 mod wait;
 
 pub use client::{BINARY, Endpoint, JSON, Request, Stream, TEXT};
+pub use database_proxy::{Caught, DatabaseProxy, Step};
 pub use deployment::{Deployment, Setup};
+pub use lossy_proxy::LossyProxy;
 pub use nginx::Nginx;
 pub use node::{Node, NodeBuilder};
 pub use port::Port;

@@ -1,0 +1,141 @@
+//! A node that loses the database in the middle of a write still tells the truth about it.
+
+use std::time::{Duration, Instant};
+
+use tailwater_conformance::{Caught, Database, DatabaseProxy, Node, Reply, Step, Stream, TEXT, eventually};
+use tokio::task::JoinHandle;
+
+const WAIT: Duration = Duration::from_secs(2);
+
+/// A node that reaches its database through a proxy.
+pub struct Proxied {
+    pub node: Node,
+    pub link: DatabaseProxy,
+    pub database: Database,
+}
+
+impl Proxied {
+    pub async fn start(config: &str) -> Self {
+        let database = Database::fresh().await;
+        let link = DatabaseProxy::start(&database).await;
+        let node = Node::builder().flag("--database-url", link.url()).config(config).start().await;
+        Self { node, link, database }
+    }
+
+    async fn impatient() -> Self {
+        Self::start(&format!("database_wait = \"{}s\"", WAIT.as_secs())).await
+    }
+
+    /// Creates a stream, and catches an append of "x" to it at `step`.
+    pub async fn catch_append(&self, path: &str, step: Step) -> (Stream, Caught, JoinHandle<Reply>) {
+        let stream = self.node.create(path, TEXT).await;
+        let caught = self.link.catch(step);
+        // A node swaps against the head that it has just saved, unless it must look a producer up.
+        let append =
+            if step == Step::Swap { stream.post("x") } else { stream.post("x").producer("new", 0, 0) };
+        let reply = tokio::spawn(append.into_future());
+        (stream, caught.await, reply)
+    }
+}
+
+/// For a producer, 204 would mean that the node had tried again and met its own batch.
+fn first_success(step: Step) -> u16 {
+    if step == Step::Swap { 204 } else { 200 }
+}
+
+#[tokio::test]
+async fn a_cut_commit_is_stored_once_and_acknowledged() {
+    let server = Proxied::start("").await;
+    for step in [Step::Commit, Step::Swap] {
+        for arrives in [true, false] {
+            let (stream, mut caught, reply) = server.catch_append(&format!("{step:?}-{arrives}"), step).await;
+            assert!(!arrives || caught.deliver().await);
+            drop(caught);
+            let offset = reply.await.unwrap().expect(first_success(step)).offset();
+            assert_eq!((stream.text().await, stream.tail().await), ("x".into(), offset));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_was_settled_as_not_stored_cannot_arrive_later() {
+    let server = Proxied::start("").await;
+    for step in [Step::Commit, Step::Swap] {
+        let (stream, mut caught, reply) = server.catch_append(&format!("{step:?}"), step).await;
+        caught.hang_up_on_node().await;
+        reply.await.unwrap().expect(first_success(step));
+        assert!(!caught.deliver().await, "the database took the late {step:?}");
+        assert_eq!(stream.text().await, "x");
+    }
+}
+
+#[tokio::test]
+async fn a_commit_whose_reply_never_comes_is_settled_on_a_new_connection() {
+    let server = Proxied::impatient().await;
+    let (stream, mut caught, reply) = server.catch_append("log", Step::Swap).await;
+    assert!(caught.deliver().await);
+    reply.await.unwrap().expect(204);
+    assert_eq!(stream.text().await, "x");
+}
+
+#[tokio::test]
+async fn a_cut_commit_that_cannot_be_settled_is_504() {
+    let server = Proxied::impatient().await;
+    for (step, arrives) in [(Step::Commit, true), (Step::Swap, false)] {
+        let (stream, mut caught, reply) = server.catch_append(&format!("{step:?}"), step).await;
+        server.link.disconnect();
+        assert!(!arrives || caught.deliver().await);
+        drop(caught);
+        reply.await.unwrap().expect_error(504, "OUTCOME_UNKNOWN");
+        server.link.reconnect();
+        stream.append("y").await;
+        assert_eq!(stream.text().await, if arrives { "xy" } else { "y" });
+    }
+}
+
+#[tokio::test]
+async fn an_abandoned_commit_that_arrives_late_does_not_hide_a_later_one() {
+    let server = Proxied::impatient().await;
+    let (stream, mut abandoned, reply) = server.catch_append("log", Step::Swap).await;
+    server.link.disconnect();
+    abandoned.hang_up_on_node().await;
+    reply.await.unwrap().expect_error(504, "OUTCOME_UNKNOWN");
+    server.link.reconnect();
+
+    let later = server.link.catch(Step::Commit);
+    let reply = tokio::spawn(stream.post("y").into_future());
+    let mut later = later.await;
+    assert!(later.deliver().await);
+    abandoned.deliver().await;
+    drop(later);
+    reply.await.unwrap().expect(204);
+    assert_eq!(stream.text().await, "y");
+}
+
+#[tokio::test]
+async fn requests_wait_a_bounded_time_for_the_database_and_then_get_503() {
+    let server = Proxied::impatient().await;
+    let (stream, caught, interrupted) = server.catch_append("log", Step::Save).await;
+    server.link.disconnect();
+    drop(caught);
+    interrupted.await.unwrap().expect_error(503, "UNAVAILABLE");
+
+    let other = server.node.stream("other", TEXT);
+    let requests =
+        [stream.post("y"), stream.get("offset=-1"), stream.long_poll("now"), stream.delete(), other.put()];
+    let refusals = requests.map(async |request| {
+        let began = Instant::now();
+        request.await.expect_error(503, "UNAVAILABLE").expect_header("retry-after", "1");
+        assert!(began.elapsed() >= WAIT, "refused after only {:?}", began.elapsed());
+    });
+    let (_, ready) =
+        tokio::join!(futures_util::future::join_all(refusals), server.node.get("/readyz").into_future());
+    ready.expect(503);
+    server.node.get("/healthz").await.expect(200);
+
+    server.link.reconnect();
+    eventually("the node is ready", async || server.node.get("/readyz").await.status == 200).await;
+    stream.append("z").await;
+    assert_eq!(stream.text().await, "z");
+    other.head().await.expect(404);
+}

@@ -1,0 +1,149 @@
+//! The faults. Each makes sure that it really hit, and repairs what it broke.
+
+use std::time::Duration;
+
+use tailwater_conformance::{JSON, Step, eventually};
+use tokio::time::sleep;
+
+use super::cluster::Cluster;
+use super::load::Load;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Fault {
+    /// `kill -9` of a node that has just sent a COMMIT.
+    Kill,
+    /// SIGSTOP of a node that holds locks, until another node has ended its transaction.
+    Freeze,
+    /// PostgreSQL stops without a checkpoint, and recovers.
+    DatabaseCrash,
+    TerminatedBackEnds,
+    /// The database commits, and the connection is cut before the reply.
+    CutAfter(Step),
+    /// The node's connection is cut, and what it sent reaches the database a moment later.
+    Delayed(Step),
+    /// A commit's reply is lost, and the node cannot reach the database to ask about it.
+    Partition,
+    /// Clients lose requests and replies.
+    DroppedReplies,
+    RollingRestart,
+}
+
+impl Fault {
+    pub const ALL: &[Self] = &[
+        Self::Kill,
+        Self::Freeze,
+        Self::DatabaseCrash,
+        Self::TerminatedBackEnds,
+        Self::CutAfter(Step::Commit),
+        Self::CutAfter(Step::Swap),
+        Self::Delayed(Step::Save),
+        Self::Delayed(Step::Commit),
+        Self::Delayed(Step::Swap),
+        Self::Partition,
+        Self::DroppedReplies,
+        Self::RollingRestart,
+    ];
+
+    pub async fn inject(self, cluster: &mut Cluster, load: &Load, mut random: fastrand::Rng) {
+        let victim = random.usize(..cluster.nodes.len());
+        let moment = Duration::from_millis(random.u64(..50));
+        match self {
+            Self::Kill => kill(cluster, victim, random.bool()).await,
+            Self::Freeze => freeze(cluster, load, victim, random.bool()).await,
+            Self::DatabaseCrash => crash_database(cluster, victim).await,
+            Self::TerminatedBackEnds => terminate_back_ends(cluster).await,
+            // A swap is refused when its heads are busy. That is no commit, so another is caught.
+            Self::CutAfter(step) => {
+                let link = &cluster.links[victim];
+                eventually("a commit loses its reply", async || link.catch(step).await.deliver().await).await;
+            }
+            Self::Delayed(step) => {
+                let mut caught = cluster.links[victim].catch(step).await;
+                caught.hang_up_on_node().await;
+                sleep(moment).await;
+                caught.deliver().await;
+            }
+            Self::Partition => partition(cluster, load, victim).await,
+            Self::DroppedReplies => {
+                let (front, before) = (&cluster.front, cluster.front.cut_replies());
+                let usual = front.set_cut_percent(25);
+                eventually("replies are dropped", async || front.cut_replies() >= before + 20).await;
+                front.set_cut_percent(usual);
+            }
+            Self::RollingRestart => {
+                for node in &mut cluster.nodes {
+                    node.stop().await;
+                    node.restart().await;
+                }
+            }
+        }
+    }
+}
+
+async fn kill(cluster: &mut Cluster, victim: usize, commit_arrives: bool) {
+    let mut caught = cluster.links[victim].catch(Step::Commit).await;
+    cluster.nodes[victim].kill().await;
+    if commit_arrives {
+        caught.deliver().await;
+    }
+    drop(caught);
+    cluster.nodes[victim].restart().await;
+}
+
+async fn freeze(cluster: &Cluster, load: &Load, victim: usize, in_mid_message: bool) {
+    const ENDED: &str = "ended the database connection of a node that stalled";
+    let ended_before = cluster.logged(ENDED);
+    let mut caught = cluster.links[victim].catch(Step::Save).await;
+    cluster.nodes[victim].freeze();
+    let stalled = if in_mid_message {
+        caught.deliver_a_part().await;
+        Some(caught)
+    } else {
+        caught.resume();
+        None
+    };
+    // Whichever heads the victim holds, another node must get them while it is still frozen.
+    let other = &cluster.nodes[(victim + 1) % cluster.nodes.len()];
+    let paths: Vec<_> = load.history().streams.keys().cloned().collect();
+    for path in paths {
+        let stream = other.stream(&path, JSON);
+        eventually("another node gets the head", async || stream.put().await.status == 200).await;
+    }
+    eventually("the frozen transaction is ended", async || cluster.logged(ENDED) > ended_before).await;
+    cluster.nodes[victim].thaw();
+    stalled.into_iter().for_each(|caught| caught.resume());
+}
+
+async fn crash_database(cluster: &mut Cluster, victim: usize) {
+    let recoveries =
+        |cluster: &Cluster| cluster.postgres.logs().matches("automatic recovery in progress").count();
+    let before = recoveries(cluster);
+    let mut caught = cluster.links[victim].catch(Step::Commit).await;
+    tokio::join!(caught.deliver(), cluster.postgres.crash());
+    drop(caught);
+    cluster.postgres.restart().await;
+    assert_eq!(recoveries(cluster), before + 1, "PostgreSQL did not recover from its log");
+}
+
+async fn terminate_back_ends(cluster: &Cluster) {
+    let terminate = "SELECT count(*) FILTER (WHERE pg_terminate_backend(pid) AND xact_start IS NOT NULL)
+                     FROM pg_stat_activity WHERE application_name LIKE 'tailwater%'";
+    let caught = cluster.links[0].catch(Step::Commit).await;
+    // The caught one can have been ended already, on a machine so slow that it seemed frozen.
+    eventually("a back end is ended in a transaction", async || cluster.database.count(terminate).await > 0)
+        .await;
+    caught.resume();
+}
+
+async fn partition(cluster: &Cluster, load: &Load, victim: usize) {
+    const UNKNOWN: &str = "the outcome of a commit is unknown";
+    let link = &cluster.links[victim];
+    let (unknown, refused) = (cluster.logged(UNKNOWN), load.history().totals.refused);
+    let mut caught = link.catch(Step::Commit).await;
+    link.disconnect();
+    caught.deliver().await;
+    drop(caught);
+    eventually("the node gives up on its commit", async || cluster.logged(UNKNOWN) > unknown).await;
+    eventually("a write is refused", async || load.history().totals.refused > refused).await;
+    link.reconnect();
+}

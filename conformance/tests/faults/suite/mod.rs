@@ -1,0 +1,123 @@
+//! The seeded suite: clients record a history while faults strike a real cluster, and a checker judges it.
+//!
+//! The seed fixes the faults, their order and their victims. Timing is the machine's.
+
+mod checker;
+mod checker_tests;
+mod cluster;
+mod faults;
+mod history;
+mod load;
+mod workloads;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use cluster::Cluster;
+use faults::Fault;
+use load::Load;
+use tailwater_producer::ReadMode::{CatchUp, LongPoll, Sse};
+
+/// A run goes on until it has reached both numbers.
+struct Plan {
+    seed: u64,
+    kinds: &'static [Fault],
+    faults: u64,
+    messages: u64,
+}
+
+/// `conformance/faults` sets these for the long form.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn every_fault_leaves_a_true_history() {
+    let plan = Plan {
+        seed: setting("FAULTS_SEED", 1),
+        kinds: Fault::ALL,
+        faults: setting("FAULTS_COUNT", Fault::ALL.len() as u64),
+        messages: setting("FAULTS_MESSAGES", 20_000),
+    };
+    let (mut cluster, mut load) = (Cluster::start(3, plan.seed).await, Load::new(plan.seed));
+    let front = &cluster.front;
+
+    for path in ["orders", "events"] {
+        load.create(front, path).await;
+        for n in 0..2 {
+            workloads::producer(&mut load, &format!("{path}-producer-{n}"), front, path, 100);
+            workloads::plain_writer(&mut load, &format!("{path}-writer-{n}"), front, path);
+        }
+        for mode in [CatchUp, LongPoll, Sse] {
+            workloads::reader(&mut load, front, path, mode);
+        }
+    }
+    // A stream that only one node writes is saved by a swap, and is read through all of them.
+    for (n, (node, mode)) in cluster.nodes.iter().zip([CatchUp, LongPoll, Sse]).enumerate() {
+        let path = format!("pinned-{n}");
+        load.create(front, &path).await;
+        workloads::plain_writer(&mut load, &format!("{path}-writer"), node, &path);
+        workloads::reader(&mut load, front, &path, mode);
+    }
+    run(&plan, &mut cluster, load).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_million_messages_from_eight_producers_arrive_once_and_in_order() {
+    let plan =
+        Plan { seed: setting("FAULTS_SEED", 1), kinds: &[Fault::Kill], faults: 6, messages: 1_000_000 };
+    let (mut cluster, mut load) = (Cluster::start(2, plan.seed).await, Load::new(plan.seed));
+    let front = &cluster.front;
+
+    load.create(front, "orders").await;
+    front.set_cut_percent(2);
+    for n in 0..8 {
+        workloads::producer(&mut load, &format!("producer-{n}"), front, "orders", 1000);
+    }
+    for mode in [LongPoll, Sse] {
+        workloads::reader(&mut load, front, "orders", mode);
+    }
+    run(&plan, &mut cluster, load).await;
+    assert!(cluster.front.cut_requests() > 0 && cluster.front.cut_replies() > 0);
+}
+
+async fn run(plan: &Plan, cluster: &mut Cluster, mut load: Load) {
+    println!("seed {}", plan.seed);
+    let (mut random, started) = (fastrand::Rng::with_seed(plan.seed), Instant::now());
+    // Dealt like cards, so that each kind comes once before any comes again.
+    let (mut deck, mut hits) = (Vec::new(), BTreeMap::<String, u64>::new());
+    let mut clients_ran = load.flows().await;
+    while clients_ran
+        && (hits.values().sum::<u64>() < plan.faults || load.history().totals.acknowledged < plan.messages)
+    {
+        if deck.is_empty() {
+            deck = plan.kinds.to_vec();
+            random.shuffle(&mut deck);
+        }
+        let fault = deck.pop().unwrap();
+        tokio::time::sleep(Duration::from_millis(random.u64(..100))).await;
+        println!("{:6.1} s  {fault:?}", started.elapsed().as_secs_f64());
+        fault.inject(cluster, &load, random.fork()).await;
+        *hits.entry(format!("{fault:?}")).or_default() += 1;
+        clients_ran = load.flows().await;
+    }
+
+    let (history, clients_ended_well) = load.finish(&cluster.nodes[0]).await;
+    println!("{} faults in {:.0?}: {hits:?}", hits.values().sum::<u64>(), started.elapsed());
+    println!("messages: {:?}", history.totals);
+    let mut broken = Vec::new();
+    for (path, stream) in &history.streams {
+        for checker::Violation { rule, examples } in checker::check(stream) {
+            broken.push(format!("{path}: {rule}, {} times, first: {}", examples.len(), examples[0]));
+        }
+    }
+    assert!(broken.is_empty(), "seed {} gave violations:\n{}", plan.seed, broken.join("\n"));
+    assert!(
+        clients_ran && clients_ended_well,
+        "with seed {}, a client failed: see its panic above",
+        plan.seed
+    );
+    assert_eq!(hits.len(), plan.kinds.len(), "some kind of fault never hit");
+    println!("no violation");
+}

@@ -1,0 +1,93 @@
+//! The kinds of client. Each records what it did and saw, and leaves the judging to the checker.
+
+use std::time::Duration;
+
+use tailwater_conformance::{Endpoint, JSON};
+use tailwater_producer::{ReadMode, Ticket};
+use tokio::sync::mpsc;
+
+use super::history::{Checkpoint, Fate, Id, Reading, Write};
+use super::load::{Load, handle};
+
+const PACE: Duration = Duration::from_millis(40);
+
+/// Our library's producer, which no fault may stop. It appends about `burst` messages at a time, in several
+/// batches, and now and then starts again under the same id.
+pub fn producer(load: &mut Load, name: &str, endpoint: &Endpoint, path: &'static str, burst: u64) {
+    let settings = handle(endpoint, path).producer(name).max_batch_bytes(burst as usize * 6);
+    load.writer(name.into(), async move |mut actor| {
+        let (sender, mut bursts) = mpsc::channel::<(Write, Ticket)>(16);
+        let recorder = actor.clone();
+        let record = async move {
+            while let Some((write, ticket)) = bursts.recv().await {
+                let ack = ticket.await.unwrap_or_else(|error| panic!("{} stopped: {error:?}", recorder.name));
+                let offset = ack.offset.map(|offset| offset.as_str().to_owned());
+                recorder.history().end_write(path, write, Fate::Stored(offset));
+            }
+        };
+        let append = async move {
+            let mut producer = settings.clone().build().unwrap();
+            while actor.goes_on_after(PACE).await {
+                let messages = actor.random.u64(1..2 * burst);
+                let write = actor.history().begin_write(&actor.name, messages, false);
+                let mut ticket = None;
+                for id in write.ids.clone() {
+                    ticket = Some(producer.append_json(&id).await.unwrap());
+                }
+                sender.send((write, ticket.unwrap())).await.unwrap();
+                if actor.random.u8(..50) == 0 {
+                    producer.close().await.unwrap();
+                    producer = settings.clone().build().unwrap();
+                }
+            }
+        };
+        tokio::join!(append, record);
+    });
+}
+
+/// One POST at a time, never repeated.
+pub fn plain_writer(load: &mut Load, name: &str, endpoint: &Endpoint, path: &str) {
+    let (stream, path) = (endpoint.stream(path, JSON), path.to_owned());
+    load.writer(name.into(), async move |mut actor| {
+        while actor.goes_on_after(PACE).await {
+            let messages = actor.random.u64(1..=4);
+            let write = actor.history().begin_write(&actor.name, messages, true);
+            let body = format!("{:?}", write.ids.clone().collect::<Vec<_>>());
+            let fate = match stream.post(body).try_send().await {
+                Ok(reply) if reply.status == 204 => Fate::Stored(Some(reply.offset())),
+                Ok(reply) if reply.status == 503 => Fate::NotStored,
+                Ok(reply) if matches!(reply.status, 502 | 504) => Fate::Unknown,
+                Ok(reply) => panic!("{} was answered {reply:?}", actor.name),
+                Err(error) if error.is_connect() => Fate::NotStored,
+                Err(_) => Fate::Unknown,
+            };
+            actor.history().end_write(&path, write, fate);
+        }
+    });
+}
+
+/// Reads from the start until the stream is closed. In catch-up mode it keeps coming back for more.
+pub fn reader(load: &mut Load, endpoint: &Endpoint, path: &str, mode: ReadMode) {
+    let (stream, path) = (handle(endpoint, path), path.to_owned());
+    load.reader(format!("the {mode:?} reader of {path}"), async move |mut actor| {
+        let mut reading = Reading { reader: actor.name.clone(), ..Reading::default() };
+        let (mut offset, mut is_closed) = (None, false);
+        while !is_closed {
+            let asked_at = actor.history().now();
+            let mut batches = stream.read().start(offset.clone()).mode(mode).json::<Id>();
+            let stopped = |error| panic!("{} stopped: {error:?}", actor.name);
+            while let Some(batch) = batches.next_batch().await.unwrap_or_else(stopped) {
+                reading.messages.extend(batch.data);
+                reading.checkpoints.push(Checkpoint {
+                    offset: batch.offset.as_str().into(),
+                    count: reading.messages.len(),
+                    tail_asked_at: (mode == ReadMode::CatchUp && batch.up_to_date).then_some(asked_at),
+                });
+                (offset, is_closed) = (Some(batch.offset), batch.closed);
+            }
+            assert!(is_closed || mode == ReadMode::CatchUp, "{} ended before the stream did", actor.name);
+            actor.goes_on_after(2 * PACE).await;
+        }
+        actor.history().stream(&path).readings.push(reading);
+    });
+}
