@@ -93,6 +93,8 @@ pub enum IfBusy {
     /// Wait briefly, then fail with [`StoreError::Contended`].
     Wait,
     Skip,
+    /// Read it as last committed. Nothing is locked and no transaction begins, so only a swap may follow.
+    Ignore,
 }
 
 #[derive(Debug)]

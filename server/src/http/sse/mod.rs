@@ -2,13 +2,14 @@
 
 mod encode;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use encode::{Control, Encoder};
 use http::{HeaderValue, StatusCode, header};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::{
     App,
@@ -51,6 +52,9 @@ pub async fn respond(
         ends_with_control: false,
         is_over: false,
         ends_at: (!max_age.is_zero()).then(|| Instant::now() + max_age),
+        sent_at: Instant::now(),
+        alarm: Box::pin(sleep(Duration::ZERO)),
+        closing: Box::pin(app.closing.child_token().cancelled_owned()),
         app: app.clone(),
         _place: place,
         reader,
@@ -58,6 +62,7 @@ pub async fn respond(
         limits,
     });
 
+    session.set_alarm();
     let delivery = session.reader.page(session.page_limits()).await?;
     // Only a 204 stops an EventSource from reconnecting for ever.
     if session.reading.is_reconnect && delivery.page.is_empty() && delivery.page.is_last() {
@@ -96,6 +101,10 @@ struct Session {
     is_over: bool,
     /// When the response is ended so that the client reconnects, perhaps to a cache or another node.
     ends_at: Option<Instant>,
+    sent_at: Instant,
+    /// These two last as long as the response: setting them up for each event would slow a wide fan-out.
+    alarm: Pin<Box<Sleep>>,
+    closing: Pin<Box<WaitForCancellationFutureOwned>>,
     _place: Room,
 }
 
@@ -113,26 +122,15 @@ impl Session {
         if let Some(event) = self.unfinished.take() {
             return Box::pin(self.continue_event(event, Vec::new())).await.map(Some);
         }
-        let keep_alive_at = Instant::now() + self.app.config.sse_keep_alive;
         while !self.is_over {
-            let now = Instant::now();
-            if self.reading.expires_at.is_some_and(|expiry| expiry <= now) {
-                return Ok(Some(self.fail(&Denial::EXPIRED.into())));
-            } else if self.ends_at.is_some_and(|end| end <= now) {
-                return Ok(self.end());
-            } else if keep_alive_at <= now {
-                self.ends_with_control = false;
-                return Ok(Some(Bytes::from_static(encode::KEEP_ALIVE)));
-            }
-            let wake_at = [self.reading.expires_at, self.ends_at]
-                .into_iter()
-                .flatten()
-                .fold(keep_alive_at, Instant::min);
             tokio::select! {
                 biased;
-                () = self.app.closing.cancelled() => return Ok(self.end()),
+                () = &mut self.closing => return Ok(self.end()),
+                () = &mut self.alarm => match self.on_alarm() {
+                    Some(bytes) => return Ok(Some(bytes)),
+                    None => continue,
+                },
                 () = self.reader.wait() => {}
-                () = sleep_until(wake_at) => continue,
             }
             match self.next_event().await {
                 Ok(None) => {}
@@ -145,6 +143,28 @@ impl Session {
             }
         }
         Ok(None)
+    }
+
+    /// Returns what there is to send, if anything.
+    fn on_alarm(&mut self) -> Option<Bytes> {
+        let now = Instant::now();
+        if self.reading.expires_at.is_some_and(|expiry| expiry <= now) {
+            return Some(self.fail(&Denial::EXPIRED.into()));
+        } else if self.ends_at.is_some_and(|end| end <= now) {
+            return self.end();
+        }
+        let was_quiet = self.sent_at + self.app.config.sse_keep_alive <= now;
+        if was_quiet {
+            (self.sent_at, self.ends_with_control) = (now, false);
+        }
+        self.set_alarm();
+        was_quiet.then_some(Bytes::from_static(encode::KEEP_ALIVE))
+    }
+
+    fn set_alarm(&mut self) {
+        let keep_alive_at = self.sent_at + self.app.config.sse_keep_alive;
+        let deadlines = [self.reading.expires_at, self.ends_at].into_iter().flatten();
+        self.alarm.as_mut().reset(deadlines.fold(keep_alive_at, Instant::min));
     }
 
     async fn next_event(&mut self) -> Result<Option<Bytes>, Failure> {
@@ -250,6 +270,7 @@ impl Session {
     fn finish_event(&mut self, delivery: &Delivery) -> Control {
         let control = self.control(delivery);
         self.reader.advance(delivery);
+        self.sent_at = Instant::now();
         (self.last_control, self.ends_with_control, self.is_over) = (Some(control), true, control.closed);
         control
     }

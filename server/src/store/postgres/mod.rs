@@ -14,12 +14,12 @@ macro_rules! now {
     };
 }
 
-/// Changes with a restart or a failover, and also when a dump is restored into a running server.
+/// Changes with a restart or a failover, and also when a dump or a template is restored into a running
+/// server, since that gives the table another file.
 macro_rules! boot {
     () => {
-        "((extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint \
-          # (pg_relation_filenode('tailwater.streams')::bigint << 31) \
-          # (SELECT oid::bigint FROM pg_database WHERE datname = current_database()))"
+        "hashtextextended(pg_relation_filepath('tailwater.streams'), \
+                          (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint)"
     };
 }
 
@@ -37,6 +37,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 pub use connect::Settings;
 use connect::{Checkout, Database};
+use futures_util::TryStreamExt;
 use sqlx::{Connection, postgres::PgBindIterExt, postgres::PgRow};
 
 use super::{
@@ -66,14 +67,28 @@ fn snapshot(rows: &[PgRow]) -> Result<Snapshot> {
     columns::snapshot(rows.first().map_or(Ok(0), |row| row.int(AFTER_HEAD))?, rows)
 }
 
-/// Lets a row's large value be sent on without a copy.
-struct FirstColumn(PgRow);
-
-impl AsRef<[u8]> for FirstColumn {
-    fn as_ref(&self) -> &[u8] {
-        self.0.blob(0).unwrap_or_default()
-    }
+/// The rows of stream `$1` that overlap the range from `$2` to `$3`, and the part of each that is in it.
+macro_rules! rows_in_range {
+    () => {
+        "SELECT position, data FROM tailwater.chunks
+         WHERE stream_id = $1 AND position < $3 AND position >= coalesce(
+             (SELECT position FROM tailwater.chunks WHERE stream_id = $1 AND position <= $2
+              ORDER BY position DESC LIMIT 1), $2)
+         ORDER BY position"
+    };
 }
+
+macro_rules! part_of_row {
+    () => {
+        "CASE WHEN position >= $2 AND position + length(data) <= $3 THEN data
+              ELSE substring(data FROM least(greatest($2 - position, 0), length(data))::int + 1
+                                  FOR ($3 - greatest($2, position))::int)
+         END"
+    };
+}
+
+/// How many rows of a read are sent one by one. More than a slice of full rows has.
+const SEPARATE_ROWS: i64 = 256;
 
 #[async_trait]
 impl Store for Postgres {
@@ -132,22 +147,44 @@ impl Store for Postgres {
     }
 
     async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Bytes> {
-        // Joined in the database: a stream of single tokens has a million rows in ten megabytes. The
-        // subquery gives the order, since ORDER BY within the aggregate would sort them all again.
-        let query = sqlx::query(
-            "SELECT string_agg(
-                 CASE WHEN position >= $2 AND position + length(data) <= $3 THEN data
-                      ELSE substring(data FROM least(greatest($2 - position, 0), length(data))::int + 1
-                                     FOR ($3 - greatest($2, position))::int)
-                 END, '')
-             FROM (SELECT position, data FROM tailwater.chunks
-                   WHERE stream_id = $1 AND position < $3 AND position >= coalesce(
-                       (SELECT position FROM tailwater.chunks WHERE stream_id = $1 AND position <= $2
-                        ORDER BY position DESC LIMIT 1), $2)
-                   ORDER BY position) AS in_order",
+        let mut connection = self.connection().await?;
+        let mut data = Vec::with_capacity((range.end - range.start) as usize);
+        // Full rows are quickest sent as they are: PostgreSQL pays in page faults for each large value it builds.
+        let sql = concat!(
+            "SELECT ",
+            part_of_row!(),
+            ", position FROM (",
+            rows_in_range!(),
+            " LIMIT $4) AS in_order"
         );
-        let query = query.bind(stream).bind(range.start).bind(range.end);
-        Ok(Bytes::from_owner(FirstColumn(query.fetch_one(&mut *self.connection().await?).await?)))
+        let query = sqlx::query(sql).bind(stream).bind(range.start).bind(range.end).bind(SEPARATE_ROWS);
+        let (mut rows, mut count) = (query.fetch(&mut *connection), 0);
+        while let Some(row) = rows.try_next().await? {
+            // Past rows that were freed, the length no longer says where the rest begins.
+            if row.int(1)? > range.start + data.len() as i64 {
+                return Ok(data.into());
+            }
+            data.extend_from_slice(row.blob(0)?);
+            count += 1;
+        }
+        drop(rows);
+
+        // Small rows are joined there: a stream of single tokens has a million in ten megabytes. The
+        // subquery gives the order, since ORDER BY within the aggregate would sort them all again.
+        let rest = range.start + data.len() as i64;
+        if count == SEPARATE_ROWS && rest < range.end {
+            let sql = concat!(
+                "SELECT string_agg(",
+                part_of_row!(),
+                ", '') FROM (",
+                rows_in_range!(),
+                ") AS in_order"
+            );
+            let row =
+                sqlx::query(sql).bind(stream).bind(rest).bind(range.end).fetch_one(&mut *connection).await?;
+            data.extend_from_slice(row.blob(0)?);
+        }
+        Ok(data.into())
     }
 
     async fn ephemeral(

@@ -28,7 +28,7 @@ const APPEND_COLUMNS: usize = 5;
 /// Returns one row: the database's time, and the streams that were skipped because they had moved.
 pub(super) fn statement(changes: &Changes, writer: i64, batch: i64, is_swap: bool) -> QueryBuilder<Postgres> {
     let mut sql = Statement(QueryBuilder::new("WITH"));
-    sql.settings(changes.must_flush);
+    sql.settings(changes, is_swap);
     sql.update_heads(changes, is_swap);
     sql.insert_heads(changes);
     sql.insert_chunks(changes);
@@ -52,9 +52,15 @@ struct Statement(QueryBuilder<Postgres>);
 impl Statement {
     fn column<'a, T>(&mut self, name: &str, values: impl Iterator<Item = T> + Send) -> &mut Self
     where
-        T: Encode<'a, Postgres> + Type<Postgres> + PgHasArrayType + 'a,
+        T: Encode<'a, Postgres> + Type<Postgres> + PgHasArrayType + Send + 'a,
     {
-        self.0.push("unnest(").push_bind(values.bind_iter()).push(") AS ").push(name).push(", ");
+        let mut values = values.peekable();
+        match values.next() {
+            // One row needs no arrays, and fewer plan nodes to set up.
+            Some(only) if values.peek().is_none() => self.0.push_bind(only),
+            first => self.0.push("unnest(").push_bind(first.into_iter().chain(values).bind_iter()).push(")"),
+        };
+        self.0.push(" AS ").push(name).push(", ");
         self
     }
 
@@ -78,7 +84,7 @@ impl Statement {
     }
 
     /// Local to the transaction. A flush is never weaker than `on`, and a stricter setting is left alone.
-    fn settings(&mut self, must_flush: bool) {
+    fn settings(&mut self, changes: &Changes, is_swap: bool) {
         self.0.push(concat!(
             " settings AS MATERIALIZED (SELECT ",
             clock!(),
@@ -86,11 +92,18 @@ impl Statement {
             lock_timeout!(),
             ", true), CASE WHEN NOT "
         ));
-        self.0.push_bind(must_flush).push(
+        self.0.push_bind(changes.must_flush).push(
             " THEN set_config('synchronous_commit', 'off', true)
               WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true)
-              END)",
-        );
+              END",
+ );
+        if is_swap {
+            self.0
+                .push(concat!(", ", boot!(), " = "))
+                .push_bind(changes.moment.boot)
+                .push(" AS is_same_boot");
+        }
+        self.0.push(")");
     }
 
     fn update_heads(&mut self, changes: &Changes, is_swap: bool) {
@@ -101,26 +114,26 @@ impl Statement {
         };
         let columns = if moved().any(rest_moved) { &STATE[..] } else { &STATE[..APPEND_COLUMNS] };
 
-        self.0.push(", heads AS MATERIALIZED (SELECT ");
+        self.0.push(", moved AS (UPDATE tailwater.streams s SET version = new.version");
+        for (name, _) in &columns[2..] {
+            self.0.push(format_args!(", {name} = new.{name}"));
+        }
+        // Joining `settings` also makes them take effect before the first row is waited for.
+        self.0.push(" FROM settings, (SELECT ");
         for column in columns {
             self.head_column(*column, moved().map(|(_, head)| head));
         }
         self.column("was", moved().map(|(before, _)| before.version));
-        self.0.push("NULL), moved AS (UPDATE tailwater.streams s SET version = new.version");
-        for (name, _) in &columns[2..] {
-            self.0.push(format_args!(", {name} = new.{name}"));
-        }
-        // The clause on `settings` also makes them take effect before the first row is waited for.
-        self.0.push(
-            " FROM heads new WHERE s.id = new.id AND s.version = new.was AND (SELECT now > 0 FROM settings)",
-        );
+        self.0.push("NULL) AS new WHERE s.id = new.id AND s.version = new.was");
         if is_swap {
-            self.0.push(" AND coalesce(s.deadline > (SELECT now FROM settings), true) AND ");
-            self.0.push(concat!("(SELECT ", boot!(), ") = ")).push_bind(changes.moment.boot);
+            self.0.push(" AND is_same_boot AND coalesce(s.deadline > settings.now, true)");
         }
-        self.0.push(
-            " RETURNING s.id), missed AS (SELECT ARRAY(SELECT id FROM heads EXCEPT SELECT id FROM moved) AS ids)",
-        );
+        self.0
+            .push(" RETURNING s.id), missed AS (SELECT CASE WHEN count(*) = ")
+            .push_bind(moved().count() as i64);
+        self.0.push(" THEN '{}' ELSE ARRAY(SELECT id FROM (SELECT ");
+        self.column("id", moved().map(|(before, _)| before.id()));
+        self.0.push("NULL) AS sent WHERE id NOT IN (SELECT id FROM moved)) END AS ids FROM moved)");
     }
 
     fn insert_heads(&mut self, changes: &Changes) {

@@ -33,7 +33,7 @@ const TRUSTED_IDLE: Duration = Duration::from_millis(20);
 
 /// The heads, each with the moment after its lock was had, or one row with only the moment.
 macro_rules! lock_heads {
-    ($if_busy:literal) => {
+    ($locking:literal) => {
         concat!(
             "SELECT locked.*, ",
             clock!(),
@@ -41,8 +41,8 @@ macro_rules! lock_heads {
             boot!(),
             ") FROM (SELECT) AS one LEFT JOIN (SELECT ",
             head_columns!(),
-            " FROM tailwater.streams WHERE path = ANY($1) ORDER BY id FOR NO KEY UPDATE ",
-            $if_busy,
+            " FROM tailwater.streams WHERE path = ANY($1) ",
+            $locking,
             ") AS locked ON true"
         )
     };
@@ -162,10 +162,14 @@ impl Writer for PgWriter {
         let mut connection = if self.drains_outbox { self.in_transaction()? } else { self.connect().await? };
         let paths = || paths.iter().map(StreamPath::as_str).bind_iter();
         let result = async {
-            if !self.drains_outbox {
+            if if_busy != IfBusy::Ignore && !self.drains_outbox {
                 connection.execute(BEGIN).await?;
             }
-            let sql = if if_busy == IfBusy::Skip { lock_heads!("SKIP LOCKED") } else { lock_heads!("") };
+            let sql = match if_busy {
+                IfBusy::Wait => lock_heads!("ORDER BY id FOR NO KEY UPDATE"),
+                IfBusy::Skip => lock_heads!("ORDER BY id FOR NO KEY UPDATE SKIP LOCKED"),
+                IfBusy::Ignore => lock_heads!(""),
+            };
             let rows = sqlx::query(sql).bind(paths()).fetch_all(&mut connection).await?;
             let mut existing: Vec<String> = Vec::new();
             if if_busy == IfBusy::Skip {

@@ -92,19 +92,12 @@ impl Data {
         if !self.demand.admits(&key, (key.range.end - key.range.start) as u64) {
             return self.load(&key).await;
         }
-        // A copy, since the driver's buffer may be far larger than the weight that the cache counts.
-        self.cache
-            .get_or_insert_async(&key, async { Ok(Bytes::copy_from_slice(&self.load(&key).await?)) })
-            .await
+        self.cache.get_or_insert_async(&key, self.load(&key)).await
     }
 
     async fn load(&self, key: &RangeKey) -> Result<Bytes, Failure> {
         let bytes = patiently(self.wait, || self.store.read(key.holder, key.range.clone())).await?;
-        match bytes.len() {
-            len if len as i64 != key.range.end - key.range.start => Err(Failure::Vanished),
-            ..=SMALL_READ => Ok(Bytes::copy_from_slice(&bytes)),
-            _ => Ok(bytes),
-        }
+        if bytes.len() as i64 == key.range.end - key.range.start { Ok(bytes) } else { Err(Failure::Vanished) }
     }
 
     pub(super) fn cached(&self, head: &Head, range: Range<Position>) -> Option<Bytes> {

@@ -9,7 +9,7 @@ use super::{Data, Page, data::SMALL_READ, page::Part};
 use crate::{model::Position, streams::Failure};
 
 /// Slices end at multiples of this, so that readers who started at different offsets share them.
-const SLICE: i64 = 512 << 10;
+const SLICE: i64 = 1 << 20;
 
 enum Slice {
     Ready(Bytes),

@@ -23,11 +23,23 @@ const ASIDE: Duration = Duration::from_millis(20);
 /// An attempt gets this long even if one of its jobs is about to run out of time.
 const LEAST_ATTEMPT: Duration = Duration::from_secs(1);
 
+/// How many batches lock their heads after a swap has lost much of its batch to another node.
+const CONTESTED_BATCHES: u32 = 64;
+
 /// A batch that is ready to save. A job without a verdict met a busy head.
 struct Decided {
     verdicts: Vec<Option<Verdict>>,
     changes: Changes,
     is_swap: bool,
+}
+
+impl Decided {
+    /// A swap checks only the heads that it changes, so it cannot vouch for a refusal or a duplicate.
+    fn stores_every_job(&self) -> bool {
+        self.verdicts
+            .iter()
+            .all(|verdict| matches!(verdict, Some(Verdict::Accepted(Outcome::Appended(a))) if !a.duplicate))
+    }
 }
 
 pub struct Lane {
@@ -42,7 +54,8 @@ pub struct Lane {
     if_busy: IfBusy,
     /// Halves when the database rejects a batch, until the job at fault fails alone.
     max_jobs: usize,
-    must_lock: bool,
+    /// How many of the next batches must lock their heads rather than swap them.
+    locks_due: u32,
     backoff: Backoff,
     cache: HeadCache,
     random: fastrand::Rng,
@@ -60,7 +73,7 @@ impl Lane {
             aside_until: Instant::now(),
             if_busy: IfBusy::Wait,
             max_jobs: MAX_BATCH_JOBS,
-            must_lock: false,
+            locks_due: 0,
             backoff: Backoff::default(),
             random: fastrand::Rng::with_seed(crate::random::number()),
         }
@@ -104,16 +117,13 @@ impl Lane {
         let started = Instant::now();
         let deadline =
             jobs.iter().map(|job| job.deadline).min().unwrap_or(started).max(started + LEAST_ATTEMPT);
-        let decided = match self.guess(&jobs) {
-            Some(decided) => decided,
-            None => match in_time(deadline, self.lock_and_decide(&jobs)).await {
-                Ok(decided) => decided,
-                Err(StoreError::Contended) => {
-                    self.if_busy = IfBusy::Skip;
-                    return self.put_back(jobs);
-                }
-                Err(error) => return self.failed(jobs, error).await,
-            },
+        let decided = match in_time(deadline, self.decide(&jobs)).await {
+            Ok(decided) => decided,
+            Err(StoreError::Contended) => {
+                self.if_busy = IfBusy::Skip;
+                return self.put_back(jobs);
+            }
+            Err(error) => return self.failed(jobs, error).await,
         };
 
         let sent_at = Instant::now();
@@ -142,27 +152,37 @@ impl Lane {
         }
     }
 
-    /// Decides from remembered heads, if that accepts every job. A refusal must rest on the database.
-    fn guess(&mut self, jobs: &[Job]) -> Option<Decided> {
-        if std::mem::take(&mut self.must_lock) || self.if_busy == IfBusy::Skip || !self.writer.prefers_swap()
-        {
-            return None;
+    /// The cheapest way that will do: from remembered heads, from heads read without a lock, or under lock.
+    async fn decide(&mut self, jobs: &[Job]) -> Result<Decided, StoreError> {
+        let may_swap = self.locks_due == 0 && self.if_busy == IfBusy::Wait && self.writer.prefers_swap();
+        self.locks_due = self.locks_due.saturating_sub(1);
+        if may_swap && jobs.iter().all(|job| matches!(job.op, Op::Append(_))) {
+            let decided = match self.guess(jobs) {
+                Some(decided) => decided,
+
+                None => self.load_and_decide(jobs, IfBusy::Ignore).await?,
+            };
+            if decided.stores_every_job() {
+                return Ok(decided);
+            }
         }
+        self.load_and_decide(jobs, self.if_busy).await
+    }
+
+    fn guess(&mut self, jobs: &[Job]) -> Option<Decided> {
         let mut batch = self.cache.batch(jobs, self.streams.rules(), self.random.u64(..))?;
         let verdicts = batch.decide_all(&jobs.iter().map(|job| (&job.path, &job.op)).collect::<Vec<_>>());
-        let is_new =
-            |verdict: &Verdict| matches!(verdict, Verdict::Accepted(Outcome::Appended(a)) if !a.duplicate);
-        verdicts.iter().all(is_new).then(|| Decided {
+        Some(Decided {
             verdicts: verdicts.into_iter().map(Some).collect(),
             changes: batch.finish(),
             is_swap: true,
         })
     }
 
-    async fn lock_and_decide(&mut self, jobs: &[Job]) -> Result<Decided, StoreError> {
+    async fn load_and_decide(&mut self, jobs: &[Job], if_busy: IfBusy) -> Result<Decided, StoreError> {
         let paths: HashSet<_> = jobs.iter().flat_map(Job::paths).collect();
         let paths: Vec<_> = paths.into_iter().cloned().collect();
-        let locked = self.writer.lock(&paths, self.if_busy).await?;
+        let locked = self.writer.lock(&paths, if_busy).await?;
         self.cache.set_clock(locked.moment.now, locked.moment.boot);
         let busy: HashSet<StreamPath> = locked.busy.into_iter().collect();
         let mut heads: HashMap<_, _> =
@@ -187,7 +207,7 @@ impl Lane {
         let ops: Vec<_> = jobs.iter().filter(is_free).map(|job| (&job.path, &job.op)).collect();
         let mut decided = batch.decide_all(&ops).into_iter();
         let verdicts = jobs.iter().map(|job| if is_free(&job) { decided.next() } else { None }).collect();
-        Ok(Decided { verdicts, changes: batch.finish(), is_swap: false })
+        Ok(Decided { verdicts, changes: batch.finish(), is_swap: if_busy == IfBusy::Ignore })
     }
 
     /// Finds out whether a cut commit took effect, for as long as any of its jobs may wait.
@@ -209,7 +229,10 @@ impl Lane {
         let missed = changes.streams.extract_if(.., |change| missed.contains(&change.head.id()));
         let missed: HashSet<_> = missed.map(|change| change.head.spec.path.clone()).collect();
         missed.iter().for_each(|path| self.cache.missed(path));
-        self.must_lock = !missed.is_empty();
+        if !missed.is_empty() {
+            let is_contested = 4 * jobs.iter().filter(|job| missed.contains(&job.path)).count() > jobs.len();
+            self.locks_due = if is_contested { CONTESTED_BATCHES } else { 1 };
+        }
         self.streams.after_commit(&changes, sent_at);
 
         let (mut again, mut busy) = (Vec::new(), Vec::new());
@@ -237,7 +260,7 @@ impl Lane {
 
     /// Nothing of the batch was stored.
     async fn failed(&mut self, mut jobs: Vec<Job>, error: StoreError) {
-        self.must_lock = true;
+        self.locks_due = self.locks_due.max(1);
         match error {
             // Under lock, only a create can have waited: for another that is taking the same path.
             StoreError::Contended => {
