@@ -1,11 +1,18 @@
 //! The stock JavaScript producer never retries, so these must cost it no failed request at all.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tailwater_conformance::{
     Deployment, Endpoint, JSON, Node, Postgres, Process, Setup, Stream, eventually, javascript,
 };
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 struct StockClients {
     process: Process,
@@ -62,4 +69,31 @@ async fn a_database_outage_of_three_seconds_costs_the_stock_clients_no_error() {
     tokio::time::sleep(Duration::from_secs(3)).await;
     postgres.restart().await;
     clients.finish().await;
+}
+
+/// A load balancer can move a write to another node only if its connection was never made.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_draining_node_answers_on_every_connection_that_was_made() {
+    let mut node = Node::builder().start().await;
+    for _ in 0..50 {
+        let (answered, exited) = (Arc::new(AtomicUsize::new(0)), CancellationToken::new());
+        let clients: JoinSet<_> =
+            (0..16).map(|_| keep_asking(node.address(), answered.clone(), exited.clone())).collect();
+        eventually("the node is busy", async || answered.load(Relaxed) > 16).await;
+        node.stop().await;
+        exited.cancel();
+        clients.join_all().await;
+        node.restart().await;
+    }
+}
+
+async fn keep_asking(address: SocketAddr, answered: Arc<AtomicUsize>, exited: CancellationToken) {
+    while let Some(Ok(mut socket)) = exited.run_until_cancelled(TcpStream::connect(address)).await {
+        let request = b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n";
+        let mut reply = String::new();
+        socket.write_all(request).await.unwrap();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.starts_with("HTTP/1.1 200"), "{reply:?}");
+        answered.fetch_add(1, Relaxed);
+    }
 }

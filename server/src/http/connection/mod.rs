@@ -3,6 +3,7 @@
 //! `axum::serve` would do, but it bounds nothing, times nothing out and leaves Nagle's algorithm on.
 
 mod activity;
+mod backlog;
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -91,16 +92,7 @@ impl Listener {
                 }
             }
         }
-        // Closing the socket resets the connections in its backlog, whose requests may have been sent.
-        let last: Vec<_> = self
-            .socket
-            .into_std()
-            .iter()
-            .flat_map(|socket| socket.incoming().map_while(Result::ok).take(BACKLOG as usize))
-            .collect();
-        last.into_iter()
-            .filter_map(|socket| socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)).ok())
-            .for_each(admit);
+        backlog::close(self.socket).await.into_iter().for_each(admit);
 
         tasks.close();
         timeout(IDLE_GRACE, tasks.wait()).await.ok();

@@ -1,0 +1,44 @@
+//! Closes a listening socket without losing a request.
+//!
+//! Closing resets the connections that the kernel has made and the server has not yet accepted. Their
+//! requests may have been sent, so a load balancer cannot give them to another node.
+
+use tokio::net::{TcpListener, TcpStream};
+
+use super::BACKLOG;
+
+/// Returns the connections that were waiting.
+pub async fn close(listener: TcpListener) -> Vec<TcpStream> {
+    #[cfg(target_os = "linux")]
+    stop_handshakes(&listener).await;
+    let waiting: Vec<_> = listener
+        .into_std()
+        .iter()
+        .flat_map(|listener| listener.incoming().map_while(Result::ok).take(BACKLOG as usize + 1))
+        .collect();
+    let adopt =
+        |socket: std::net::TcpStream| socket.set_nonblocking(true).and(TcpStream::from_std(socket)).ok();
+    waiting.into_iter().filter_map(adopt).collect()
+}
+
+/// Without this, a connection can still be made between the last accept and the close. A client whose SYN
+/// is dropped sends it again a second later, and is refused then.
+#[cfg(target_os = "linux")]
+async fn stop_handshakes(listener: &TcpListener) {
+    use socket2::{SockFilter, SockRef};
+
+    /// Classic BPF, over the TCP header.
+    const DROP_SYN: [SockFilter; 4] = [
+        SockFilter::new(0x30, 0, 0, 13),       // load the byte of flags
+        SockFilter::new(0x45, 0, 1, 0x02),     // unless SYN is set, skip one
+        SockFilter::new(0x06, 0, 0, 0),        // drop
+        SockFilter::new(0x06, 0, 0, u32::MAX), // keep
+    ];
+    /// For handshakes that have begun, over the network between a load balancer and its nodes.
+    const ROUND_TRIP: std::time::Duration = std::time::Duration::from_millis(2);
+
+    match SockRef::from(listener).attach_filter(&DROP_SYN) {
+        Ok(()) => tokio::time::sleep(ROUND_TRIP).await,
+        Err(error) => tracing::debug!(%error, "cannot hold back new connections"),
+    }
+}
