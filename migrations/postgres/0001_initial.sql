@@ -54,6 +54,9 @@ CREATE TABLE tailwater.chunks (
 -- Uncompressed, so that a slice of a large message is read without the rest.
 ALTER TABLE tailwater.chunks ALTER data SET STORAGE EXTERNAL, ALTER bounds SET STORAGE EXTERNAL;
 
+-- No query filters on data, and samples of it in pg_statistic would outlive a trim or a delete.
+ALTER TABLE tailwater.chunks ALTER data SET STATISTICS 0;
+
 -- Ephemeral data. Unlogged, so that it reaches neither the WAL nor a replica.
 CREATE UNLOGGED TABLE tailwater.ephemeral (
     stream_id        bigint NOT NULL,
@@ -70,6 +73,8 @@ CREATE UNLOGGED TABLE tailwater.ephemeral (
 ) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_cost_delay = 0);
 
 ALTER TABLE tailwater.ephemeral ALTER data SET STORAGE EXTERNAL, ALTER bounds SET STORAGE EXTERNAL;
+-- ANALYZE would copy samples of the data into pg_statistic, which is logged.
+ALTER TABLE tailwater.ephemeral ALTER data SET STATISTICS 0;
 CREATE INDEX ephemeral_expiry ON tailwater.ephemeral (expires_at);
 
 CREATE TABLE tailwater.producers (
