@@ -169,8 +169,9 @@ pub trait Upkeep {
     /// Removes the entry, and earlier ones of its stream.
     async fn finish_garbage(&self, garbage: Garbage) -> Result<()>;
 
-    /// The smallest range that holds all of the stream's bytes that its forks, at any depth, can read.
-    async fn inherited_range(&self, stream: StreamId) -> Result<Option<Range<Position>>>;
+    /// The stream's bytes that its forks, at any depth, can read: the `limit` ranges that start first, in
+    /// order. They may overlap.
+    async fn inherited_ranges(&self, stream: StreamId, limit: usize) -> Result<Vec<Range<Position>>>;
 
     /// Rows that lie wholly within `range`.
     async fn free_chunks(&self, stream: StreamId, range: Range<Position>, limit: usize) -> Result<usize>;

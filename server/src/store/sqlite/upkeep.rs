@@ -44,16 +44,16 @@ impl Upkeep for Sqlite {
         Ok(())
     }
 
-    async fn inherited_range(&self, stream: StreamId) -> Result<Option<Range<Position>>> {
-        let query = sqlx::query_as::<_, (Option<Position>, Option<Position>)>(
+    async fn inherited_ranges(&self, stream: StreamId, limit: usize) -> Result<Vec<Range<Position>>> {
+        let query = sqlx::query_as::<_, (Position, Position)>(
             "WITH RECURSIVE forks (id, start, upto) AS (
                  SELECT id, start, fork_position FROM streams WHERE source_id = $1
                  UNION ALL
                  SELECT s.id, s.start, min(f.upto, s.fork_position) FROM forks f JOIN streams s ON s.source_id = f.id)
-             SELECT min(start), max(upto) FROM forks WHERE start < upto",
+             SELECT start, max(upto) FROM forks WHERE start < upto GROUP BY start ORDER BY start LIMIT $2",
         );
-        let (start, end) = query.bind(stream).fetch_one(&self.readers).await?;
-        Ok(start.zip(end).map(|(start, end)| start..end))
+        let rows = query.bind(stream).bind(limit as i64).fetch_all(&self.readers).await?;
+        Ok(rows.into_iter().map(|(start, end)| start..end).collect())
     }
 
     async fn free_chunks(&self, stream: StreamId, range: Range<Position>, limit: usize) -> Result<usize> {

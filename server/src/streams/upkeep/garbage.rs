@@ -25,19 +25,27 @@ pub(super) async fn collect(streams: &Streams) -> Result<Progress, Failure> {
 
 async fn free(store: &dyn Store, garbage: Garbage) -> Result<(), Failure> {
     let Garbage { stream, position } = garbage;
-    let mut needed = None;
+    let mut needed = Vec::new();
     if position == Garbage::WHOLE_STREAM {
         while store.free_producers(&[(stream, Micros::MAX)], ROWS_PER_STEP).await? >= ROWS_PER_STEP {}
         while store.free_ephemeral(&[stream], ROWS_PER_STEP).await? >= ROWS_PER_STEP {}
     } else {
         // A fork made from now on starts no earlier than `position`.
-        needed = store.inherited_range(stream).await?.filter(|needed| needed.start < position);
+        needed = store.inherited_ranges(stream, ROWS_PER_STEP).await?;
+        // Whatever lies past a full list may be needed too.
+        if let Some(last) = needed.get_mut(ROWS_PER_STEP - 1) {
+            last.end = position;
+        }
+        needed.retain(|range| range.start < position);
     }
-    let kept = needed.clone().unwrap_or(position..position);
-    for range in [0..kept.start, kept.end..position].into_iter().filter(|range| !range.is_empty()) {
-        while store.free_chunks(stream, range.clone(), ROWS_PER_STEP).await? >= ROWS_PER_STEP {}
+    let mut from = 0;
+    for kept in needed.iter().chain([&(position..position)]) {
+        while from < kept.start
+            && store.free_chunks(stream, from..kept.start, ROWS_PER_STEP).await? >= ROWS_PER_STEP
+        {}
+        from = from.max(kept.end);
     }
     // While forks hold rows back, this entry stays to come due again, and only earlier ones go.
-    let finished = if needed.is_some() { position - 1 } else { position };
+    let finished = if needed.is_empty() { position } else { position - 1 };
     Ok(store.finish_garbage(Garbage { stream, position: finished }).await?)
 }
