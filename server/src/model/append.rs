@@ -223,8 +223,9 @@ impl Change {
     fn add_ephemeral(&mut self, payload: &Payload, window: Window, now: Micros) {
         let tail = &mut self.head.tail;
         let pieces = payload.piece_count() as i64;
-        // Each piece has a tick of its own, so that a page can end after any of them.
-        let last_tick = (tail.tick + pieces).max(now);
+        // Each piece has a tick of its own, so that a page can end after any of them. None is behind the
+        // clock, where it could repeat one that a crash has lost.
+        let last_tick = tail.tick.max(now - 1) + pieces;
         // The same for every row of an append, which is therefore dropped whole.
         let kept_until_bytes = self.head.ephemeral_bytes.saturating_add(window.max_bytes);
         self.head.ephemeral_bytes += payload.len() as i64;

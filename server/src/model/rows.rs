@@ -87,6 +87,11 @@ impl EphemeralRow {
         bounds::pieces(&self.block.bounds).count() as i64
     }
 
+    /// How many bytes of the row's last append lie in later rows.
+    pub fn rest_of_append(&self) -> usize {
+        bounds::overhang(&self.block.bounds).1
+    }
+
     /// Each piece, with its tick.
     pub fn pieces(&self) -> impl Iterator<Item = (i64, &[u8])> {
         let pieces = bounds::pieces(&self.block.bounds)

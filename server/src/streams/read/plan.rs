@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use super::{Data, Page, PageLimits, data::SMALL_READ, page::Part};
 use crate::{
-    model::{EphemeralRow, Format, Head, Mark, Position, utf8},
+    model::{EphemeralRow, Format, Head, Mark, Point, Position, utf8},
     streams::Failure,
 };
 
@@ -60,11 +60,25 @@ impl Planner<'_> {
         let room = self.data.budget.free().max(SMALL_READ) as i64;
         let max_bytes = self.limits.bytes.clamp(1, MAX_EPHEMERAL_BYTES.min(room));
         let max_rows = MAX_EPHEMERAL_ROWS.min(self.limits.messages as usize);
-        let rows = self.data.ephemeral(self.head, self.page.from.point(), max_bytes, max_rows).await?;
+        let mut rows = self.data.ephemeral(self.head, self.page.from.point(), max_bytes, max_rows).await?;
         let bytes: usize = rows.iter().map(|row| row.block.data.len()).sum();
+        let had_room = rows.len() < max_rows && (bytes as i64) < max_bytes;
+        if let Some(last) = rows.last().filter(|_| !had_room) {
+            rows.extend(self.rest_of_append(last, bytes).await?);
+        }
         let reach_tail = rows.last().is_some_and(|row| row.last_tick == self.head.tail.tick);
-        let are_all = reach_tail || (rows.len() < max_rows && (bytes as i64) < max_bytes);
-        Ok((rows, are_all))
+        Ok((rows, reach_tail || had_room))
+    }
+
+    /// Keeps an append in one page where there is room, since stock readers that are not live stop at one.
+    async fn rest_of_append(&self, last: &EphemeralRow, loaded: usize) -> Result<Vec<EphemeralRow>, Failure> {
+        let rest = last.rest_of_append();
+        if rest == 0 || (loaded + rest) as i64 > self.limits.bytes {
+            return Ok(Vec::new());
+        }
+        let Some(_room) = self.data.budget.try_take(loaded + rest) else { return Ok(Vec::new()) };
+        let after = Point { position: last.start.position, tick: last.last_tick };
+        self.data.ephemeral(self.head, after, rest as i64, MAX_EPHEMERAL_ROWS).await
     }
 
     fn is_json(&self) -> bool {
@@ -96,10 +110,10 @@ impl Planner<'_> {
         let mut previous = row.start.tick;
         for (tick, piece) in row.pieces() {
             if tick > self.page.next.tick {
+                self.pass_ticks(previous);
                 if !self.page.is_empty() && !self.fits(piece.len() as i64, 1) {
                     return false;
                 }
-                self.pass_ticks(previous);
                 self.page.next.tick = tick;
                 self.page.has_ephemeral = true;
                 let start = self.ephemeral.len() as i64;

@@ -16,7 +16,7 @@ const RENEWAL_WAIT: Duration = Duration::from_millis(500);
 /// A page as one reader is to be told of it.
 pub struct Delivery {
     pub page: Arc<Page>,
-    /// Never before an offset that the reader was given or sent.
+    /// Never before an offset that this stream gave the reader.
     pub next: Offset,
     pub gap: bool,
 }
@@ -98,7 +98,8 @@ impl Reader {
             None => Arc::new(Box::pin(self.streams.data.plan(&self.head, self.at, limits)).await?),
         };
         let next = page.head.offset(page.next);
-        let next = if next.point > self.told.point { next } else { self.told };
+        // Data always moves the client, or it would be sent again: a source's tick can be ahead of its fork's.
+        let next = if next.point > self.told.point || !page.is_empty() { next } else { self.told };
         Ok(Delivery { next, gap: self.gap || page.gap, page })
     }
 
