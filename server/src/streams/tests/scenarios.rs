@@ -1,0 +1,81 @@
+use futures_util::future::join_all;
+
+use super::*;
+
+#[tokio::test]
+async fn a_write_that_the_database_rejects_fails_alone() {
+    let node = Node::start().await;
+    node.create("s", create(TEXT)).await;
+    node.execute(
+        "CREATE TRIGGER reject BEFORE INSERT ON chunks WHEN instr(new.data, CAST('!' AS BLOB))
+         BEGIN SELECT raise(ABORT, 'rejected'); END",
+    )
+    .await;
+
+    // On one thread, all of these are queued before the writer runs.
+    let stream = path("s");
+    let send = |(index, letter): (usize, char)| {
+        let append = append(TEXT, letter.to_string());
+        node.streams.append(&stream, if index % 3 == 2 { append.ephemeral() } else { append }, None)
+    };
+    let results = join_all("abcdefg!hijklmn".char_indices().map(send)).await;
+    let failed: Vec<_> =
+        results.into_iter().enumerate().filter_map(|(at, result)| Some((at, result.err()?))).collect();
+    assert_eq!(failed, [(7, Failure::Internal)]);
+    let (delivery, data) = node.page("s", Start::Beginning, LARGE_PAGE).await;
+    assert_eq!((&data[..], delivery.gap), (&b"abcdefghijklmn"[..], false));
+}
+
+#[tokio::test]
+async fn a_page_holds_the_whole_of_a_large_ephemeral_append() {
+    let node = Node::start().await;
+    node.create("s", create(TEXT)).await;
+    let body = "a prime length...".repeat(400_000);
+    let first = node.append("s", append(TEXT, &body).ephemeral()).await;
+    node.append("s", append(TEXT, &body).ephemeral()).await;
+
+    let (delivery, data) = node.page("s", Start::Beginning, LARGE_PAGE).await;
+    assert_eq!((delivery.next, delivery.page.up_to_date), (first, false));
+    assert!(data == body.as_bytes());
+    assert!(node.page("s", Start::At(first), LARGE_PAGE).await.0.page.up_to_date);
+}
+
+#[tokio::test]
+async fn a_sources_later_offset_does_not_repeat_a_forks_ephemeral_messages() {
+    let node = Node::start().await;
+    let start = node.create("source", create(TEXT)).await;
+    node.fork("fork", "source", start, 0).await;
+    node.append("fork", append(TEXT, "once").ephemeral()).await;
+    let later = node.append("source", append(TEXT, "elsewhere").ephemeral()).await;
+
+    let (first, data) = node.page("fork", Start::At(later), LARGE_PAGE).await;
+    assert_eq!(data, b"once");
+    assert_eq!(node.page("fork", Start::At(first.next), LARGE_PAGE).await.1, b"");
+}
+
+#[tokio::test]
+async fn an_unfinished_character_is_held_back_with_its_offset_among_ephemeral_messages() {
+    let node = Node::start().await;
+    node.create("s", create(TEXT)).await;
+    node.append("s", append(TEXT, "a").ephemeral()).await;
+    node.append("s", append(TEXT, b"b\xE2\x82")).await;
+    let holding = PageLimits { hold_unfinished: true, ..LARGE_PAGE };
+    let (first, data) = node.page("s", Start::Beginning, holding).await;
+    assert_eq!((&data[..], first.page.up_to_date, first.gap), (&b"ab"[..], true, false));
+
+    node.append("s", append(TEXT, b"\xAC")).await;
+    node.append("s", append(TEXT, "c").ephemeral()).await;
+    let (second, data) = node.page("s", Start::At(first.next), holding).await;
+    assert_eq!((&data[..], second.gap), ("€c".as_bytes(), false));
+}
+
+#[tokio::test]
+async fn a_page_whose_rows_have_gone_fails_instead_of_ending_early() {
+    let node = Node::start().await;
+    node.create("s", create(TEXT)).await;
+    node.append("s", append(TEXT, "x".repeat(20_000))).await;
+    let mut reader = node.streams.read(&path("s"), Start::Beginning).await.unwrap();
+    let delivery = reader.page(LARGE_PAGE).await.unwrap();
+    assert_eq!(node.execute("DELETE FROM chunks WHERE position = 8000").await, 1);
+    assert_eq!(reader.slices(&delivery.page).next().await, Some(Err(Failure::Vanished)));
+}
