@@ -11,4 +11,4 @@ beforeEach(({ task, skip }) => {
   if (task.name === "rejects unsafe webhook URLs") skip();
 });
 
-runConformanceTests({ baseUrl, subscriptions: process.env.SUBSCRIPTIONS === "true" });
+runConformanceTests({ baseUrl, subscriptions: true });

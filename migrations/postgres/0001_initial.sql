@@ -211,3 +211,39 @@ RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, p
 BEGIN RETURN tailwater.publish_bytes(path, convert_to(message::json::text, 'UTF8'), 'application/json'); END $$;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA tailwater FROM PUBLIC;
+
+CREATE TABLE tailwater.subscriptions (
+    id      bigint PRIMARY KEY,               -- random: a name that is deleted and used again gets a new one
+    version bigint NOT NULL,                  -- random, replaced by every change to the row or its links
+    due_at  bigint,                           -- when a wake, a retry or the end of a lease is next due
+    state   text NOT NULL,                    -- JSON: the generation, the wake and its holder
+    name    text COLLATE "C" NOT NULL UNIQUE,
+    pattern text,
+    prefix  text COLLATE "C",                 -- the pattern's segments before its first wildcard
+    spec    text NOT NULL                     -- JSON: all that is fixed at creation
+) WITH (fillfactor = 50);
+
+CREATE INDEX subscriptions_due ON tailwater.subscriptions (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX subscriptions_prefix ON tailwater.subscriptions (prefix) WHERE prefix IS NOT NULL;
+
+-- A subscription's cursor in one stream.
+CREATE TABLE tailwater.links (
+    subscription_id bigint NOT NULL,
+    pending_since   bigint NOT NULL, -- the largest bigint while no work is known to be pending
+    stream_id       bigint,          -- this and `acked` are null while an explicit link has no stream
+    explicit        boolean NOT NULL,
+    acked           text,
+    path            text COLLATE "C" NOT NULL,
+    PRIMARY KEY (subscription_id, path)
+);
+
+CREATE INDEX links_path ON tailwater.links (path);
+CREATE INDEX links_turn ON tailwater.links (subscription_id, pending_since);
+CREATE INDEX links_explicit ON tailwater.links (subscription_id) WHERE explicit;
+
+-- The private keys that sign webhooks.
+CREATE TABLE tailwater.signing_keys (
+    number     bigint PRIMARY KEY,
+    signs_from bigint NOT NULL,
+    seed       bytea NOT NULL
+);

@@ -65,3 +65,37 @@ CREATE TABLE garbage (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX garbage_due ON garbage (due_at);
+
+CREATE TABLE subscriptions (
+    id      INTEGER PRIMARY KEY,
+    version INTEGER NOT NULL,
+    due_at  INTEGER,
+    state   TEXT NOT NULL,
+    name    TEXT NOT NULL UNIQUE,
+    pattern TEXT,
+    prefix  TEXT,
+    spec    TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX subscriptions_due ON subscriptions (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX subscriptions_prefix ON subscriptions (prefix) WHERE prefix IS NOT NULL;
+
+CREATE TABLE links (
+    subscription_id INTEGER NOT NULL,
+    path            TEXT NOT NULL,
+    pending_since   INTEGER NOT NULL,
+    stream_id       INTEGER,
+    explicit        INTEGER NOT NULL,
+    acked           TEXT,
+    PRIMARY KEY (subscription_id, path)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX links_path ON links (path);
+CREATE INDEX links_turn ON links (subscription_id, pending_since);
+CREATE INDEX links_explicit ON links (subscription_id) WHERE explicit;
+
+CREATE TABLE signing_keys (
+    number     INTEGER PRIMARY KEY,
+    signs_from INTEGER NOT NULL,
+    seed       BLOB NOT NULL
+) STRICT;

@@ -42,6 +42,8 @@ pub struct Metrics {
     recorder: PrometheusRecorder,
     requests: Box<[OnceLock<Counter>]>,
     request_seconds: [Histogram; Operation::NAMES.len()],
+    /// Those that failed, and those that were delivered.
+    wakes: [Counter; 2],
     pub batch_size: Histogram,
     pub commit_seconds: Histogram,
     pub duplicates: Counter,
@@ -102,6 +104,13 @@ impl Metrics {
                     "Time until a response's headers.",
                 )
             }),
+            wakes: ["failed", "delivered"].map(|outcome| {
+                counter(
+                    &recorder,
+                    &key("wakes_total", &[("outcome", outcome)]),
+                    "Webhooks and wake events sent.",
+                )
+            }),
             batch_size: histogram("batch_size", &[], "Writes in each committed batch."),
             commit_seconds: histogram("commit_duration_seconds", &[], "Time to decide and commit a batch."),
             duplicates: count("duplicates_total", "Producer batches that had already been stored."),
@@ -134,6 +143,10 @@ impl Metrics {
         };
         self.requests[index].get_or_init(register).increment(1);
         self.request_seconds[operation as usize].record(took);
+    }
+
+    pub fn wake(&self, delivered: bool) {
+        self.wakes[usize::from(delivered)].increment(1);
     }
 
     /// Folds recorded samples into their buckets. Without it they pile up until the next scrape.

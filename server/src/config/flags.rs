@@ -84,6 +84,9 @@ pub struct ServeFlags {
     /// Serve without credentials beyond loopback, because a gateway does the checking
     #[arg(long, help_heading = "Access")]
     allow_anonymous: bool,
+    /// Let webhooks go to this machine, also over plain HTTP, for development
+    #[arg(long, help_heading = "Access")]
+    allow_loopback_webhooks: bool,
     /// An origin whose pages may use the server, or *; may be repeated
     #[arg(long, value_name = "ORIGIN", help_heading = "Access")]
     cors_origin: Vec<String>,
@@ -200,6 +203,8 @@ impl ServeFlags {
         set_list(&mut config.api_key, "api-key", self.api_key)?;
         set_maybe(&mut config.api_key_file, "api-key-file", self.api_key_file)?;
         set(&mut config.allow_anonymous, "allow-anonymous", self.allow_anonymous.then(|| "true".into()))?;
+        let loopback = self.allow_loopback_webhooks.then(|| "true".into());
+        set(&mut config.allow_loopback_webhooks, "allow-loopback-webhooks", loopback)?;
         set_list(&mut config.cors_origin, "cors-origin", self.cors_origin)?;
         self.tokens.apply(&mut config)?;
         Ok(config)

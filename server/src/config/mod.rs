@@ -59,6 +59,7 @@ pub struct Config {
     pub log_level: LogLevel,
 
     pub allow_anonymous: bool,
+    pub allow_loopback_webhooks: bool,
     #[serde(deserialize_with = "list")]
     pub api_key: Vec<Secret>,
     #[serde(deserialize_with = "maybe")]
@@ -96,6 +97,7 @@ impl Default for Config {
             log_format: LogFormat::Text,
             log_level: LogLevel(tracing::Level::INFO),
             allow_anonymous: false,
+            allow_loopback_webhooks: false,
             api_key: Vec::new(),
             api_key_file: None,
             jwt_secret: Vec::new(),
@@ -158,6 +160,9 @@ pub struct Limits {
     /// For each credential. Zero is no limit.
     #[serde(deserialize_with = "count::<_, 0, MANY>")]
     pub requests_per_second: usize,
+    /// For each node. Past it, wakes come later and each covers more appends.
+    #[serde(deserialize_with = "count::<_, 1, MANY>")]
+    pub wakes_per_second: usize,
 
     #[serde(deserialize_with = "size::<_, 1, MAX_BYTES>")]
     pub bytes_in_flight: usize,
@@ -198,6 +203,7 @@ impl Default for Limits {
             live_readers: 20_000,
             queued_appends: 16_384,
             requests_per_second: 0,
+            wakes_per_second: 500,
             bytes_in_flight: 96 * MIB,
             read_buffer_bytes: 64 * MIB,
             live_buffer_bytes: 32 * MIB,

@@ -6,7 +6,11 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::headers;
-use crate::{access::Denial, model::Refusal, streams::Failure};
+use crate::{
+    access::Denial,
+    model::{Refusal, subscription::Rejection},
+    streams::Failure,
+};
 
 /// Part of the interface: a code keeps its name and its status for good.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,11 +37,14 @@ codes! {
     EMPTY_BODY = 400,
     FORK_TOO_DEEP = 400,
     PRODUCER_EPOCH_START = 400,
+    INVALID_REQUEST = 400,
+    WEBHOOK_URL_REJECTED = 400,
     UNAUTHORIZED = 401,
     FORBIDDEN = 403,
     PRODUCER_FENCED = 403,
     NOT_FOUND = 404,
     STREAM_NOT_FOUND = 404,
+    SUBSCRIPTION_NOT_FOUND = 404,
     METHOD_NOT_ALLOWED = 405,
     REQUEST_TIMEOUT = 408,
     STREAM_EXISTS = 409,
@@ -46,6 +53,11 @@ codes! {
     CONTENT_TYPE_MISMATCH = 409,
     SEQ_CONFLICT = 409,
     PRODUCER_SEQ_GAP = 409,
+    SUBSCRIPTION_EXISTS = 409,
+    ALREADY_CLAIMED = 409,
+    NO_PENDING_WORK = 409,
+    FENCED = 409,
+    STREAM_NOT_LINKED = 409,
     STREAM_DELETED = 410,
     STALE_OFFSET = 410,
     OFFSET_TRIMMED = 410,
@@ -65,11 +77,13 @@ pub struct ApiError {
     pub code: ErrorCode,
     pub message: String,
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Members of the body beside the code and the message.
+    pub fields: Vec<(&'static str, serde_json::Value)>,
 }
 
 impl ApiError {
     pub fn new(code: ErrorCode, message: impl Display) -> Self {
-        Self { code, message: message.to_string(), headers: Vec::new() }
+        Self { code, message: message.to_string(), headers: Vec::new(), fields: Vec::new() }
     }
 
     pub fn overloaded(cause: &'static str) -> Self {
@@ -95,7 +109,9 @@ impl ApiError {
 
     /// `{"code":…,"message":…}`
     pub fn detail(&self) -> serde_json::Value {
-        serde_json::json!({ "code": self.code.name, "message": self.message })
+        let mut detail = serde_json::json!({ "code": self.code.name, "message": self.message });
+        self.fields.iter().for_each(|(name, value)| detail[name] = value.clone());
+        detail
     }
 }
 
@@ -156,6 +172,32 @@ impl From<Refusal> for ApiError {
             }
             Refusal::NeedsJson(_) => error(ErrorCode::INVALID_QUERY),
             Refusal::ForkTooDeep { .. } => error(ErrorCode::FORK_TOO_DEEP),
+            Refusal::Subscription(rejection) => rejection.clone().into(),
+        }
+    }
+}
+
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let error = |code| Self::new(code, &rejection);
+        match &rejection {
+            Rejection::Invalid(_) | Rejection::TooManyStreams | Rejection::WrongType(_) => {
+                error(ErrorCode::INVALID_REQUEST)
+            }
+            Rejection::Target(_) => error(ErrorCode::WEBHOOK_URL_REJECTED),
+            Rejection::NotFound => error(ErrorCode::SUBSCRIPTION_NOT_FOUND),
+            Rejection::Exists => error(ErrorCode::SUBSCRIPTION_EXISTS),
+            Rejection::BadToken => error(ErrorCode::UNAUTHORIZED),
+            Rejection::Fenced => error(ErrorCode::FENCED),
+            Rejection::AlreadyClaimed { holder, generation } => Self {
+                fields: vec![
+                    ("current_holder", holder.as_str().into()),
+                    ("generation", (*generation).into()),
+                ],
+                ..error(ErrorCode::ALREADY_CLAIMED)
+            },
+            Rejection::NoPendingWork => error(ErrorCode::NO_PENDING_WORK),
+            Rejection::NotLinked(_) => error(ErrorCode::STREAM_NOT_LINKED),
         }
     }
 }

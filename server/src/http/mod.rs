@@ -11,6 +11,7 @@ mod list;
 mod query;
 mod sse;
 mod stream;
+mod subscriptions;
 
 use std::{
     convert::Infallible,
@@ -135,6 +136,7 @@ impl Site {
             router = router.route("/v1/streams", axum::routing::get(list::list));
         }
         let router = router
+            .merge(subscriptions::routes(surface))
             .fallback(async || {
                 ApiError::new(
                     ErrorCode::NOT_FOUND,
@@ -227,7 +229,7 @@ impl Site {
 
 /// The encoded path of the stream that a URL names.
 fn stream_path(uri: &http::Uri) -> Option<&str> {
-    uri.path().strip_prefix(STREAM_ROOT)
+    uri.path().strip_prefix(STREAM_ROOT).filter(|path| !path.starts_with("__ds/"))
 }
 
 fn operation(request: &Request) -> Operation {

@@ -34,7 +34,21 @@ impl Glob {
         self.0.split('/').all(|segment| segment == "**")
     }
 
+    /// Each [`Glob::prefix`] that a pattern which matches this path could have.
+    pub fn prefixes_of(path: &str) -> impl Iterator<Item = &str> {
+        path.match_indices('/').map(|(end, _)| &path[..end]).chain(["", path])
+    }
+
     pub fn matches(&self, path: &str) -> bool {
+        self.matches_where(path, |_| true)
+    }
+
+    /// Whether this matches every path that `other` does. May say no for odd spellings such as `*/**`.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.matches_where(&other.0, |segment| segment != "**")
+    }
+
+    fn matches_where(&self, path: &str, is_one_segment: impl Fn(&str) -> bool) -> bool {
         if !path.starts_with(self.prefix()) {
             return false;
         }
@@ -49,7 +63,8 @@ impl Glob {
             }
             match (wanted, path.next()) {
                 (None, None) => return true,
-                (Some(wanted), Some(segment)) if wanted == "*" || wanted == segment => {}
+                (Some(wanted), Some(segment))
+                    if wanted == segment || (wanted == "*" && is_one_segment(segment)) => {}
                 _ => {
                     let Some((retry_pattern, retry_path)) = &mut after_wildcard else { return false };
                     if retry_path.next().is_none() {
@@ -101,8 +116,29 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_pattern_covers_narrower_ones_only() {
+        let covers = |wide, narrow| Glob::new(wide).unwrap().covers(&Glob::new(narrow).unwrap());
+        assert!(covers("a/**", "a/*/b/**") && covers("a/*", "a/*") && covers("*/b", "a/b"));
+        assert!(!covers("a/*", "a/**") && !covers("a/b", "a/*") && !covers("a/**", "**"));
+    }
+
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn covers_and_prefixes_agree_with_matching(
+            wide in vec(select(&["a", "*", "**"][..]), 1..4),
+            narrow in vec(select(&["a", "b", "*", "**"][..]), 1..4),
+            path in vec(select(&["a", "b"][..]), 1..5),
+        ) {
+            let [wide, narrow] = [wide, narrow].map(|pattern| Glob::new(&pattern.join("/")).unwrap());
+            let path = path.join("/");
+            if narrow.matches(&path) {
+                prop_assert!(wide.matches(&path) || !wide.covers(&narrow));
+                prop_assert!(Glob::prefixes_of(&path).any(|prefix| prefix == narrow.prefix()));
+            }
+        }
 
         #[test]
         fn matching_follows_the_definition(

@@ -18,6 +18,7 @@ mod refusal;
 mod rows;
 mod rules;
 mod scope;
+pub mod subscription;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]

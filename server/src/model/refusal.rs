@@ -1,6 +1,6 @@
 //! Every reason for which the protocol says no. The messages are shown to clients.
 
-use super::{ContentType, Offset, ProducerState};
+use super::{ContentType, Offset, ProducerState, subscription::Rejection};
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -57,4 +57,7 @@ pub enum Refusal {
     SubOffsetOvershoots,
     #[error("a chain of forks can be at most {max_depth} long")]
     ForkTooDeep { max_depth: usize },
+
+    #[error(transparent)]
+    Subscription(Rejection),
 }

@@ -8,6 +8,7 @@ mod outbox;
 pub mod postgres;
 mod schema;
 pub mod sqlite;
+mod subscriptions;
 
 use std::{ops::Range, sync::Arc};
 
@@ -15,6 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 pub use error::{OpenError, StoreError};
 pub use outbox::{Outbox, OutboxWriter, PublishLimits, Published};
+pub use subscriptions::Subscriptions;
 
 use crate::model::{
     Changes, ChunkIndex, EphemeralRow, Head, Micros, Moment, Point, Position, ProducerState, StreamId,
@@ -33,7 +35,7 @@ pub struct Snapshot {
 
 /// Every method is one short statement or a few, and safe to repeat.
 #[async_trait]
-pub trait Store: Upkeep + Send + Sync {
+pub trait Store: Upkeep + Subscriptions + Send + Sync {
     /// Where the data is, for people. Holds no secret.
     fn describe(&self) -> String;
 

@@ -25,6 +25,13 @@ pub enum Failure {
     Internal,
 }
 
+impl Failure {
+    /// For a statement that changes something, and that may have been cut after it did.
+    pub(super) fn of_a_write(self) -> Self {
+        if self == Self::Unavailable { Self::OutcomeUnknown } else { self }
+    }
+}
+
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {

@@ -5,6 +5,7 @@ mod failure;
 mod list;
 mod live;
 mod read;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -37,6 +38,7 @@ pub struct Streams {
     data: Arc<read::Data>,
     hub: Arc<live::Hub>,
     overflowing: upkeep::Overflowing,
+    wakers: subscriptions::Wakers,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -47,6 +49,7 @@ impl Streams {
         let writers = store.writers(config.database.writers);
         let (queues, receivers) = write::Queues::new(writers.len(), config.limits.queued_appends);
         let (heads, lookups) = read::HeadLoader::new(config.database_wait);
+        let (wakers, reports) = subscriptions::Wakers::new(&config);
         let streams = Arc::new(Self {
             queues,
             holds: write::Holds::new(&config.limits),
@@ -54,6 +57,7 @@ impl Streams {
             data: Arc::new(read::Data::new(store.clone(), &config)),
             hub: Arc::new(live::Hub::new(&config.limits)),
             overflowing: upkeep::Overflowing::default(),
+            wakers,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             store,
@@ -68,6 +72,7 @@ impl Streams {
         streams.spawn(live::watch_feeds(streams.clone()));
         streams.spawn(live::relay_hints(streams.clone()));
         upkeep::start(&streams);
+        subscriptions::start(&streams, reports);
         streams
     }
 

@@ -28,6 +28,7 @@ mod hints;
 mod listener;
 mod outbox;
 mod save;
+mod subscriptions;
 mod upkeep;
 mod writer;
 

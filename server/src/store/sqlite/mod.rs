@@ -1,6 +1,7 @@
 //! The embedded store: one node, and one SQLite file in a locked directory.
 
 mod open;
+mod subscriptions;
 mod upkeep;
 mod windows;
 mod writer;

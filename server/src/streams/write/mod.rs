@@ -119,5 +119,6 @@ impl Streams {
         }
         self.holds.wake(changes);
         self.overflowing.note(changes);
+        self.wakers.note(changes);
     }
 }

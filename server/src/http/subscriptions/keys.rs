@@ -1,0 +1,34 @@
+//! The key set, and its rotation.
+
+use axum::{Json, response::IntoResponse, response::Response};
+use http::header;
+use serde_json::json;
+
+use super::Call;
+use crate::{
+    access::Permission,
+    http::{error::ApiError, headers::timestamp},
+    model::subscription::SigningKey,
+};
+
+/// Needs no credential: receivers have none, and the keys are public.
+pub async fn list(call: Call<'_>) -> Result<Response, ApiError> {
+    let keys: Vec<_> = call.app.streams.key_ring().await?.published().iter().map(SigningKey::jwk).collect();
+    let headers =
+        [(header::CONTENT_TYPE, "application/jwk-set+json"), (header::CACHE_CONTROL, "public, max-age=300")];
+    Ok((headers, json!({ "keys": keys }).to_string()).into_response())
+}
+
+pub async fn rotate(mut call: Call<'_>) -> Result<Response, ApiError> {
+    /// A misspelt `revoke` must not pass for a rotation that leaves a leaked key in place.
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a JSON object")]
+    struct Request {
+        #[serde(default)]
+        revoke: bool,
+    }
+    call.admin()?.check_everywhere(Permission::Admin)?;
+    let Request { revoke } = call.json().await?;
+    let key = call.app.streams.rotate_keys(revoke).await?;
+    Ok(Json(json!({ "kid": key.id(), "signs_from": timestamp(key.signs_from) })).into_response())
+}

@@ -1,0 +1,211 @@
+//! Subscriptions. A save is one short transaction on the writer's connection.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use serde_json::json;
+use sqlx::{
+    query::Query,
+    sqlite::{SqliteArguments, SqliteRow},
+};
+
+use super::{Sqlite, json_list, now};
+use crate::{
+    model::{
+        Glob, Micros, StreamPath,
+        subscription::{KeyChange, Name, Revision, SigningKey, Subscription, SubscriptionId},
+    },
+    store::{
+        Result,
+        columns::Fields,
+        subscriptions::{self as rows, StoredLink, Subscriptions, link_columns, subscription_columns},
+    },
+};
+
+impl Sqlite {
+    async fn rows<T>(
+        &self,
+        query: Query<'_, sqlx::Sqlite, SqliteArguments>,
+        decode: fn(&SqliteRow) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        query.fetch_all(&self.readers).await?.iter().map(decode).collect()
+    }
+}
+
+fn timed(row: &SqliteRow) -> Result<(Subscription, Micros)> {
+    Ok((rows::subscription(row)?, now()))
+}
+
+#[async_trait]
+impl Subscriptions for Sqlite {
+    async fn now(&self) -> Result<Micros> {
+        Ok(now())
+    }
+
+    async fn subscription(&self, name: &Name) -> Result<Option<(Subscription, Micros)>> {
+        let sql = concat!("SELECT ", subscription_columns!(), " FROM subscriptions WHERE name = $1");
+        Ok(self.rows(sqlx::query(sql).bind(name.as_str()), timed).await?.pop())
+    }
+
+    async fn subscriptions(&self, ids: &[SubscriptionId]) -> Result<Vec<(Subscription, Micros)>> {
+        let query = sqlx::query(concat!(
+            "SELECT ",
+            subscription_columns!(),
+            " FROM subscriptions WHERE id IN (SELECT value FROM json_each($1))"
+        ));
+        self.rows(query.bind(json_list(ids.iter().copied())), timed).await
+    }
+
+    async fn due_subscriptions(&self, limit: usize) -> Result<Option<Vec<SubscriptionId>>> {
+        let any =
+            sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM subscriptions) OR EXISTS (SELECT 1 FROM links)");
+        let any: bool = any.fetch_one(&self.readers).await?;
+        if !any {
+            return Ok(None);
+        }
+        let query = sqlx::query("SELECT id FROM subscriptions WHERE due_at <= $1 ORDER BY due_at LIMIT $2");
+        self.rows(query.bind(now()).bind(limit as i64), |row| row.int(0)).await.map(Some)
+    }
+
+    async fn patterns(&self, prefixes: &[&str]) -> Result<Vec<(SubscriptionId, Glob)>> {
+        let query = sqlx::query(
+            "SELECT id, pattern FROM subscriptions WHERE prefix IN (SELECT value FROM json_each($1))",
+        );
+        self.rows(query.bind(json_list(prefixes.iter().copied())), rows::pattern).await
+    }
+
+    async fn links(
+        &self,
+        named: &[(SubscriptionId, StreamPath)],
+        listed: &[SubscriptionId],
+        each: usize,
+    ) -> Result<Vec<StoredLink>> {
+        let query = sqlx::query(
+            "SELECT l.* FROM json_each($1) AS named
+             CROSS JOIN links l ON l.subscription_id = named.value ->> 0 AND l.path = named.value ->> 1
+             UNION ALL SELECT l.* FROM json_each($2) AS listed
+             CROSS JOIN links l ON l.subscription_id = listed.value AND l.path IN (
+                 SELECT path FROM links WHERE subscription_id = listed.value ORDER BY pending_since LIMIT $3)",
+        );
+        let query = query.bind(json_list(named.iter().map(|(id, path)| json!([id, path.as_str()]))));
+        self.rows(query.bind(json_list(listed.iter().copied())).bind(each as i64), rows::link).await
+    }
+
+    async fn links_to(&self, paths: &[StreamPath], limit: usize) -> Result<Vec<StoredLink>> {
+        let query = sqlx::query(concat!(
+            "SELECT ",
+            link_columns!(),
+            " FROM links WHERE path IN (SELECT value FROM json_each($1)) LIMIT $2"
+        ));
+        self.rows(query.bind(json_list(paths.iter().map(StreamPath::as_str))).bind(limit as i64), rows::link)
+            .await
+    }
+
+    async fn linked_paths(&self, id: SubscriptionId, from: &str, limit: usize) -> Result<Vec<StreamPath>> {
+        let query = sqlx::query(
+            "SELECT path FROM links WHERE subscription_id = $1 AND path >= $2 ORDER BY path LIMIT $3",
+        );
+        self.rows(query.bind(id).bind(from).bind(limit as i64), rows::path).await
+    }
+
+    async fn explicit_paths(&self, id: SubscriptionId) -> Result<Vec<StreamPath>> {
+        let query = sqlx::query(
+            "SELECT path FROM links INDEXED BY links_explicit WHERE subscription_id = $1 AND explicit",
+        );
+        self.rows(query.bind(id), rows::path).await
+    }
+
+    async fn paths(&self, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>> {
+        let query =
+            sqlx::query("SELECT path FROM streams WHERE path >= $1 AND path < $2 ORDER BY path LIMIT $3");
+        self.rows(query.bind(range.start).bind(range.end).bind(limit as i64), rows::path).await
+    }
+
+    async fn revise(&self, revisions: &[Revision]) -> Result<Vec<SubscriptionId>> {
+        let (subscriptions, links) = rows::encode(revisions);
+        let update = sqlx::query_scalar(
+            "UPDATE subscriptions AS s
+             SET version = new.value ->> 'version', due_at = new.value ->> 'due_at', state = new.value ->> 'state'
+             FROM json_each($1) AS new WHERE s.id = new.value ->> 'id' AND s.version = new.value ->> 'was'
+             RETURNING id",
+        );
+        let create = sqlx::query_scalar::<_, SubscriptionId>(
+            "INSERT INTO subscriptions (id, version, due_at, state, name, pattern, prefix, spec)
+             SELECT value ->> 'id', value ->> 'version', value ->> 'due_at', value ->> 'state', value ->> 'name',
+                    value ->> 'pattern', value ->> 'prefix', value ->> 'spec'
+             FROM json_each($1) WHERE value ->> 'was' IS NULL ON CONFLICT DO NOTHING RETURNING id",
+        );
+        let unlink = "DELETE FROM links WHERE (subscription_id, path) IN (
+                          SELECT value ->> 'subscription_id', value ->> 'path' FROM json_each($1)
+                          WHERE value ->> 'explicit' IS NULL
+                            AND value ->> 'subscription_id' IN (SELECT value FROM json_each($2)))";
+        let link = concat!(
+            "INSERT OR REPLACE INTO links (",
+            link_columns!(),
+            ") SELECT value ->> 'subscription_id', value ->> 'path', value ->> 'pending_since',
+                      value ->> 'stream_id', value ->> 'explicit', value ->> 'acked'
+             FROM json_each($1) WHERE value ->> 'explicit' IS NOT NULL
+               AND value ->> 'subscription_id' IN (SELECT value FROM json_each($2))"
+        );
+
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut saved: Vec<SubscriptionId> = update.bind(&subscriptions).fetch_all(&mut *transaction).await?;
+        if revisions.iter().any(|revision| revision.was.is_none()) {
+            saved.extend(create.bind(&subscriptions).fetch_all(&mut *transaction).await?);
+        }
+        for (sql, removes) in [(unlink, true), (link, false)] {
+            if revisions
+                .iter()
+                .flat_map(|revision| &revision.links)
+                .any(|(_, link)| link.is_none() == removes)
+            {
+                let query = sqlx::query(sql).bind(&links).bind(json_list(saved.iter().copied()));
+                query.execute(&mut *transaction).await?;
+            }
+        }
+        transaction.commit().await?;
+        Ok(saved)
+    }
+
+    async fn delete_subscription(&self, id: SubscriptionId) -> Result<()> {
+        sqlx::query("DELETE FROM subscriptions WHERE id = $1").bind(id).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    async fn free_links(&self, range: Range<&str>, limit: usize) -> Result<usize> {
+        macro_rules! unneeded {
+            () => {
+                "SELECT subscription_id, path FROM links l WHERE path >= $1 AND path < $2
+                   AND (NOT EXISTS (SELECT 1 FROM subscriptions WHERE id = l.subscription_id)
+                        OR NOT explicit AND NOT EXISTS (SELECT 1 FROM streams WHERE id = l.stream_id))
+                 LIMIT $3"
+            };
+        }
+        let query = |sql: &'static str, limit: usize| {
+            sqlx::query(sql).bind(range.start).bind(range.end).bind(limit as i64)
+        };
+        // There are seldom any, and looking need not hold up appends.
+        if query(unneeded!(), 1).fetch_optional(&self.readers).await?.is_none() {
+            return Ok(0);
+        }
+        let delete = concat!("DELETE FROM links WHERE (subscription_id, path) IN (", unneeded!(), ")");
+        Ok(query(delete, limit).execute(&self.writer).await?.rows_affected() as usize)
+    }
+
+    async fn signing_keys(&self) -> Result<Vec<SigningKey>> {
+        let query = sqlx::query("SELECT number, signs_from, seed FROM signing_keys ORDER BY number");
+        self.rows(query, rows::signing_key).await
+    }
+
+    async fn add_signing_key(&self, change: &KeyChange) -> Result<()> {
+        let add =
+            sqlx::query("INSERT OR IGNORE INTO signing_keys (number, signs_from, seed) VALUES ($1, $2, $3)");
+        let add = add.bind(change.number).bind(change.signs_from).bind(&change.seed[..]);
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        if add.execute(&mut *transaction).await?.rows_affected() > 0 {
+            let retire = sqlx::query("DELETE FROM signing_keys WHERE number < $1").bind(change.keep_from);
+            retire.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}

@@ -1,0 +1,44 @@
+//! The signing keys. They are read afresh each time, so that every node follows a rotation at once.
+
+use crate::{
+    model::subscription::{KeyRing, SigningKey},
+    random,
+    store::StoreError,
+    streams::{Failure, Streams, failure::patiently},
+};
+
+impl Streams {
+    /// Makes the first key if there is none.
+    pub async fn key_ring(&self) -> Result<KeyRing, Failure> {
+        patiently(self.config.database_wait, || async {
+            loop {
+                let ring = self.stored_keys().await?;
+                if !ring.keys.is_empty() {
+                    return Ok(ring);
+                }
+                self.store.add_signing_key(&ring.rotate(random::secret(), false)).await?;
+            }
+        })
+        .await
+    }
+
+    /// Returns the new key.
+    pub async fn rotate_keys(&self, revoke: bool) -> Result<SigningKey, Failure> {
+        let seed = random::secret();
+        let id = SigningKey::new(0, 0, &seed).map(|key| key.id());
+        let rotated = patiently(self.config.database_wait, || async {
+            loop {
+                let mut ring = self.stored_keys().await?;
+                match ring.keys.iter().position(|key| Some(key.id()) == id) {
+                    Some(index) => return Ok(ring.keys.swap_remove(index)),
+                    None => self.store.add_signing_key(&ring.rotate(seed, revoke)).await?,
+                }
+            }
+        });
+        rotated.await.map_err(Failure::of_a_write)
+    }
+
+    async fn stored_keys(&self) -> Result<KeyRing, StoreError> {
+        Ok(KeyRing { keys: self.store.signing_keys().await?, now: self.store.now().await? })
+    }
+}

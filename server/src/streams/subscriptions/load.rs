@@ -1,0 +1,120 @@
+//! Loads views of many subscriptions and saves their revisions, in a few statements however many they are.
+
+use std::sync::LazyLock;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::{
+    model::{
+        Glob, MAX_PATH_BYTES, StreamPath,
+        subscription::{Link, MAX_LISTED, Phase, Revision, SubscriptionId, View},
+    },
+    store::Result,
+    streams::Streams,
+};
+
+/// Sorts after every path.
+pub static LAST_PATH: LazyLock<String> =
+    LazyLock::new(|| char::MAX.to_string().repeat(MAX_PATH_BYTES / 4 + 1));
+const BACKFILL_PAGE: usize = 2000;
+
+/// A view, and the streams to load into it.
+pub struct Wanted {
+    pub view: View,
+    pub paths: Vec<StreamPath>,
+    /// Also those that a wake would list, and one more to tell whether that is all.
+    pub listed: bool,
+}
+
+/// Where the page after a full one begins. Paths hold no NUL, so nothing sorts in between.
+pub fn next_page(page: &[StreamPath], limit: usize) -> Option<String> {
+    page.last().filter(|_| page.len() >= limit).map(|last| format!("{}\u{1}", last.as_str()))
+}
+
+impl Streams {
+    /// The subscriptions must have been read first: a save then fails if the links read here have changed.
+    pub(super) async fn fill(&self, wanted: Vec<Wanted>) -> Result<Vec<View>> {
+        let (mut named, mut listed) = (Vec::new(), Vec::new());
+        let mut links = HashMap::<SubscriptionId, HashMap<StreamPath, Option<Link>>>::default();
+        for Wanted { view, paths, listed: is_listed } in &wanted {
+            let id = view.subscription.id;
+            named.extend(paths.iter().map(|path| (id, path.clone())));
+            listed.extend(is_listed.then_some(id));
+            links.insert(id, paths.iter().map(|path| (path.clone(), None)).collect());
+        }
+        let mut heads = HashMap::default();
+        if !(named.is_empty() && listed.is_empty()) {
+            for (id, path, link) in self.store.links(&named, &listed, MAX_LISTED + 1).await? {
+                links.entry(id).or_default().insert(path, Some(link));
+            }
+            let paths: HashSet<_> = links.values().flat_map(HashMap::keys).cloned().collect();
+            let found = self.store.heads(&Vec::from_iter(paths)).await?.heads;
+            heads.extend(found.into_iter().map(|head| (head.spec.path.clone(), head)));
+        }
+        let fill = |Wanted { mut view, .. }| {
+            for (path, link) in links.remove(&view.subscription.id).unwrap_or_default() {
+                let head = heads.get(&path).cloned();
+                view.load(path, link, head);
+            }
+            view
+        };
+        Ok(wanted.into_iter().map(fill).collect())
+    }
+
+    pub(super) async fn fill_one(&self, view: View, paths: Vec<StreamPath>, listed: bool) -> Result<View> {
+        Ok(self.fill(vec![Wanted { view, paths, listed }]).await?.remove(0))
+    }
+
+    /// The matching streams among the next `limit` under the pattern's prefix, and where the rest begin.
+    pub(super) async fn matching(
+        &self,
+        pattern: Option<&Glob>,
+        from: &str,
+        limit: usize,
+    ) -> Result<(Vec<StreamPath>, Option<String>)> {
+        let Some(pattern) = pattern else { return Ok((Vec::new(), None)) };
+        let prefix = pattern.prefix();
+        // `0` is the character after `/`.
+        let end = if prefix.is_empty() { LAST_PATH.clone() } else { format!("{prefix}0") };
+        let mut paths = self.store.paths(from.max(prefix)..&end, limit).await?;
+        let next = next_page(&paths, limit);
+        paths.retain(|path| pattern.matches(path.as_str()));
+        Ok((paths, next))
+    }
+
+    /// Links the next page of existing streams, if any is left, and adds these explicit ones.
+    pub(super) async fn backfill(&self, view: View, explicit: &[StreamPath]) -> Result<View> {
+        let Some(from) = view.backfill_from() else { return Ok(view) };
+        let pattern = view.subscription.spec.terms.pattern.as_ref();
+        let (mut paths, next) = self.matching(pattern, from, BACKFILL_PAGE).await?;
+        paths.extend_from_slice(explicit);
+        let mut view = self.fill_one(view, paths, false).await?;
+        view.backfilled(next);
+        Ok(view)
+    }
+
+    /// Returns the subscriptions that had changed since they were loaded, and so were not saved.
+    pub(super) async fn save(&self, revisions: &[Revision]) -> Result<HashSet<SubscriptionId>> {
+        let mut missed: HashSet<_> = revisions.iter().map(|revision| revision.subscription.id).collect();
+        if revisions.is_empty() {
+            return Ok(missed);
+        }
+        for id in self.store.revise(revisions).await? {
+            missed.remove(&id);
+        }
+        for Revision { subscription, links, .. } in revisions {
+            if missed.contains(&subscription.id) {
+                continue;
+            }
+            self.wakers.set_in_use(true);
+            if subscription.state.phase == Phase::Idle && subscription.due_at.is_some() {
+                self.wakers.due.notify_one();
+            }
+            // An append since the heads were read was passed over, if the link was still pending or absent.
+            let caught_up =
+                links.iter().filter(|(_, link)| link.as_ref().is_none_or(|l| l.pending_since.is_none()));
+            self.wakers.changed.add(caught_up.map(|(path, _)| path));
+        }
+        Ok(missed)
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds the subscriptions that have new work: soon after this node's appends, and for all others by a
+//! sweep over every stream, which needs nothing but stored state.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::timeout};
+
+use super::{
+    BATCH, Pace, cost,
+    load::{LAST_PATH, next_page},
+    step,
+};
+use crate::{
+    model::{Glob, StreamPath, subscription::SubscriptionId},
+    streams::{Failure, Streams},
+};
+
+/// Past this, appends are left to the sweep.
+const MAX_CHANGED: usize = 100_000;
+const PATHS_PER_ROUND: usize = 256;
+/// Bounds a round's memory where many subscriptions watch the same streams.
+const MAX_PAIRS: usize = 8192;
+const SWEEP_REST: Duration = Duration::from_secs(2);
+const LINKS_FREED_PER_STEP: usize = 2000;
+
+/// Streams to look at, each once and oldest first.
+#[derive(Default)]
+pub struct Changed {
+    queue: Mutex<(VecDeque<StreamPath>, HashSet<StreamPath>)>,
+    filled: Notify,
+}
+
+impl Changed {
+    pub fn add<'a>(&self, paths: impl Iterator<Item = &'a StreamPath>) {
+        let (order, members) = &mut *self.queue.lock();
+        let was_empty = order.is_empty();
+        for path in paths {
+            if order.len() < MAX_CHANGED && !members.contains(path) {
+                members.insert(path.clone());
+                order.push_back(path.clone());
+            }
+        }
+        if was_empty && !order.is_empty() {
+            self.filled.notify_one();
+        }
+    }
+
+    fn take(&self) -> Vec<StreamPath> {
+        let (order, members) = &mut *self.queue.lock();
+        order.drain(..order.len().min(PATHS_PER_ROUND)).inspect(|path| _ = members.remove(path)).collect()
+    }
+}
+
+pub async fn follow_appends(streams: Arc<Streams>) {
+    let wakers = &streams.wakers;
+    loop {
+        let paths = wakers.changed.take();
+        if paths.is_empty() {
+            wakers.changed.filled.notified().await;
+        } else if notice(&streams, &paths, &wakers.pace).await.is_none() {
+            wakers.changed.add(paths.iter());
+        }
+    }
+}
+
+pub async fn sweep(streams: Arc<Streams>) {
+    // Its own, so that a long sweep does not delay the wakes of fresh appends.
+    let pace = Pace::new(streams.config.limits.wakes_per_second);
+    loop {
+        timeout(SWEEP_REST, streams.wakers.sweep.notified()).await.ok();
+        let mut from = Some(String::new());
+        while let Some(start) = from.as_deref().filter(|_| streams.wakers.in_use.load(Relaxed)) {
+            let page = async {
+                let paths = streams.store.paths(start..&LAST_PATH, PATHS_PER_ROUND).await?;
+                let next = next_page(&paths, PATHS_PER_ROUND);
+                let range = start..next.as_deref().unwrap_or(&LAST_PATH);
+                let freed = streams.store.free_links(range, LINKS_FREED_PER_STEP).await?;
+                Ok((paths, if freed < LINKS_FREED_PER_STEP { next } else { Some(start.to_owned()) }))
+            };
+            if let Some((paths, next)) = step(&streams, "sweeping for pending work", page).await
+                && notice(&streams, &paths, &pace).await.is_some()
+            {
+                from = next;
+            }
+        }
+    }
+}
+
+/// Brings the links to these streams up to date, and wakes the subscriptions that are idle.
+async fn notice(streams: &Arc<Streams>, paths: &[StreamPath], pace: &Pace) -> Option<()> {
+    let mut parts = vec![paths];
+    while let Some(paths) = parts.pop() {
+        let Some((behind, cost)) =
+            step(streams, "looking for pending work", find_behind(streams, paths)).await?
+        else {
+            let (first, second) = paths.split_at(paths.len() / 2);
+            parts.extend([second, first]);
+            continue;
+        };
+        for batch in behind.chunks(BATCH) {
+            let advanced = step(streams, "waking subscriptions", streams.advance(batch)).await?;
+            let missed = batch.iter().filter(|(id, _)| advanced.missed.contains(id));
+            streams.wakers.changed.add(missed.flat_map(|(_, paths)| paths));
+            pace.pay(advanced.cost).await;
+        }
+        pace.pay(cost).await;
+    }
+    Some(())
+}
+
+type Behind = Vec<(SubscriptionId, Vec<StreamPath>)>;
+
+/// The subscriptions whose links to these streams are missing or out of date, and the cost of finding
+/// them. `None` if the streams are too many for one look.
+async fn find_behind(streams: &Streams, paths: &[StreamPath]) -> Result<Option<(Behind, f64)>, Failure> {
+    let limit = if paths.len() > 1 { MAX_PAIRS } else { i32::MAX as usize };
+    let links = streams.store.links_to(paths, limit).await?;
+    let prefixes: HashSet<_> = paths.iter().flat_map(|path| Glob::prefixes_of(path.as_str())).collect();
+    let patterns = streams.store.patterns(&Vec::from_iter(prefixes)).await?;
+
+    let mut by_prefix = HashMap::<_, Vec<_>>::default();
+    for (id, pattern) in &patterns {
+        by_prefix.entry(pattern.prefix()).or_default().push((*id, pattern));
+    }
+    let mut pairs: HashMap<_, _> = links.iter().map(|(id, path, link)| ((*id, path), Some(link))).collect();
+    for path in paths {
+        let candidates =
+            Glob::prefixes_of(path.as_str()).filter_map(|prefix| by_prefix.get(prefix)).flatten();
+        for (id, _) in candidates.filter(|(_, pattern)| pattern.matches(path.as_str())) {
+            pairs.entry((*id, path)).or_default();
+        }
+        if pairs.len() >= limit {
+            return Ok(None);
+        }
+    }
+
+    pairs.retain(|_, link| link.is_none_or(|link| link.pending_since.is_none()));
+    let unsure: HashSet<_> = pairs.keys().map(|(_, path)| (*path).clone()).collect();
+    let snapshot = match unsure.is_empty() {
+        true => Default::default(),
+        false => streams.store.heads(&Vec::from_iter(unsure)).await?,
+    };
+    let alive = snapshot.heads.iter().filter(|head| !head.has_ended(snapshot.now));
+    let heads: HashMap<_, _> = alive.map(|head| (&head.spec.path, head)).collect();
+    let mut behind = HashMap::<_, Vec<_>>::default();
+    for ((id, path), link) in pairs {
+        if heads.get(path).is_some_and(|head| link.is_none_or(|link| !link.is_current(head))) {
+            behind.entry(id).or_default().push(path.clone());
+        }
+    }
+    let cost =
+        (links.len() + heads.len()) as f64 * cost::ROW + (paths.len() + patterns.len()) as f64 * cost::PATH;
+    Ok(Some((behind.into_iter().collect(), cost)))
+}

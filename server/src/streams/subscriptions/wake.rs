@@ -1,0 +1,203 @@
+//! Issues wakes, sends them once they are saved, and records what became of them.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::{HashMap, HashSet};
+use serde_json::json;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use super::{BATCH, COALESCE, cost, load::Wanted, step, webhook::Slot};
+use crate::{
+    model::{
+        Append, ContentType, Format, Micros, Mode, Offset, Payload, StreamPath,
+        subscription::{Ack, KeyRing, Proof, Signal, Subscription, SubscriptionId, View, Wake},
+    },
+    random,
+    streams::{Failure, Streams},
+};
+
+/// How often the store is asked for leases that have run out and retries that have come due.
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Advanced {
+    /// Subscriptions that changed meanwhile, and must be looked at again.
+    pub missed: HashSet<SubscriptionId>,
+    pub cost: f64,
+}
+
+/// What became of a wake that was sent.
+pub struct Report {
+    id: SubscriptionId,
+    wake_id: String,
+    outcome: Result<(), String>,
+    /// If the receiver of a webhook answered `done`.
+    finished: Option<(Proof, Vec<Ack>)>,
+}
+
+pub async fn attend_to_due(streams: Arc<Streams>) {
+    let wakers = &streams.wakers;
+    loop {
+        let round = async {
+            let due = streams.store.due_subscriptions(BATCH).await?;
+            wakers.set_in_use(due.is_some());
+            let due: Vec<_> = due.into_iter().flatten().map(|id| (id, Vec::new())).collect();
+            Ok(if due.is_empty() { None } else { Some(streams.advance(&due).await?.cost) })
+        };
+        match step(&streams, "waking subscriptions", round).await.flatten() {
+            Some(cost) => wakers.pace.pay(cost).await,
+            None => _ = timeout(POLL, wakers.due.notified()).await,
+        }
+    }
+}
+
+impl Streams {
+    /// Updates each subscription's links to the streams beside it, and does whatever is due.
+    pub(super) async fn advance(
+        self: &Arc<Self>,
+        batch: &[(SubscriptionId, Vec<StreamPath>)],
+    ) -> Result<Advanced, Failure> {
+        let mut paths: HashMap<_, _> = batch.iter().cloned().collect();
+        let mut wanted = Vec::new();
+        let mut views = Vec::new();
+        for (subscription, now) in self.store.subscriptions(&Vec::from_iter(paths.keys().copied())).await? {
+            let (listed, paths) =
+                (subscription.may_wake(now), paths.remove(&subscription.id).unwrap_or_default());
+            let view = View::new(subscription, now, random::number());
+            match listed && view.backfill_from().is_some() {
+                // One a round, since a page is large.
+                true if views.is_empty() => views.push(self.backfill(view, &paths).await?),
+                true => {}
+                false => wanted.push(Wanted { view, paths, listed }),
+            }
+        }
+        views.extend(self.fill(wanted).await?);
+
+        let (mut revisions, mut signals, mut cost) = (Vec::new(), Vec::new(), 0.0);
+        for mut view in views {
+            let (url, mut slot) = (view.subscription.spec.terms.webhook_url().map(str::to_owned), None);
+            let signal = view.advance(|| {
+                slot = url.and_then(|url| self.wakers.courier.slot(&url));
+                slot.is_some()
+            });
+            cost += cost::WAKE + view.loaded().saturating_sub(1) as f64 * cost::ROW;
+            signals.extend(signal.map(|signal| (view.subscription.clone(), signal, slot)));
+            revisions.extend(view.finish());
+        }
+        let has_webhooks = signals.iter().any(|(.., slot)| slot.is_some());
+        let keys = if has_webhooks { Some(Arc::new(self.key_ring().await?)) } else { None };
+        let missed = self.save(&revisions).await?;
+
+        for (subscription, signal, slot) in signals {
+            if missed.contains(&subscription.id) {
+                continue;
+            }
+            let (streams, sending) = (self.clone(), slot.zip(keys.clone()));
+            self.spawn(async move {
+                let report = match (signal, &sending) {
+                    (Signal::Event { stream, at }, _) => {
+                        streams.write_event(&subscription, &stream, at).await
+                    }
+                    (Signal::Webhook(wake), Some((slot, keys))) => {
+                        streams.call(&subscription, wake, slot, keys).await
+                    }
+                    (Signal::Webhook(_), None) => return,
+                };
+                streams.metrics.wake(report.outcome.is_ok());
+                if let Err(cause) = &report.outcome {
+                    tracing::debug!(
+                        subscription = subscription.name.as_str(),
+                        cause,
+                        "a wake was not delivered"
+                    );
+                }
+                streams.wakers.reports.send(report).await.ok();
+            });
+        }
+        Ok(Advanced { missed, cost })
+    }
+
+    async fn write_event(&self, subscription: &Subscription, stream: &str, at: Micros) -> Report {
+        let event = json!({
+            "type": "wake",
+            "subscription_id": subscription.name,
+            "stream": stream,
+            "generation": subscription.state.generation,
+            "ts": at / 1000,
+        });
+        let payload = Payload::parse(event.to_string().into_bytes(), Format::Json, 2);
+        let body = ContentType::parse("application/json").map(|content_type| (content_type, payload));
+        let append = Append { body, mode: Some(Mode::Durable), ..Append::default() };
+        let path = StreamPath::stored(subscription.spec.terms.wake_stream().unwrap_or_default());
+        let outcome = self.append(&path, append, None).await.map(drop);
+        let outcome = outcome.map_err(|failure| format!("cannot append to the wake stream: {failure}"));
+        Report { id: subscription.id, wake_id: subscription.state.wake_id.clone(), outcome, finished: None }
+    }
+
+    async fn call(&self, subscription: &Subscription, wake: Wake, slot: &Slot, keys: &KeyRing) -> Report {
+        let base = self.config.public_url.as_ref().map_or(&*subscription.state.base_url, |url| url.base());
+        let body = json!({
+            "subscription_id": subscription.name,
+            "wake_id": wake.wake_id,
+            "generation": wake.generation,
+            "streams": wake.streams,
+            "callback_url": format!("{base}/v1/stream/__ds/subscriptions/{}/callback", subscription.name.to_url()),
+            "callback_token": wake.token,
+        });
+        let body = body.to_string();
+        let signature = keys.signer().map(|key| key.sign(&body, keys.now)).unwrap_or_default();
+        let lease = Duration::from_millis(wake.lease_ttl_ms as u64);
+        let answer = self.wakers.courier.post(slot, body, signature, lease).await;
+
+        let finished = (answer == Ok(true)).then(|| {
+            let pending = wake.streams.iter().filter(|cursor| cursor.has_pending);
+            let acks = pending.map(|cursor| Ack {
+                stream: StreamPath::stored(&cursor.path),
+                offset: Offset::parse(&cursor.tail_offset),
+            });
+            (
+                Proof { token: wake.token, wake_id: wake.wake_id.clone(), generation: wake.generation },
+                acks.collect(),
+            )
+        });
+        Report { id: subscription.id, wake_id: wake.wake_id, outcome: answer.map(drop), finished }
+    }
+
+    /// Returns the subscriptions that changed meanwhile.
+    async fn record(&self, reports: &[Report]) -> Result<HashSet<SubscriptionId>, Failure> {
+        let of = |id| reports.iter().filter(move |report| report.id == id);
+        let ids: Vec<_> = reports.iter().map(|report| report.id).collect();
+        let want = |(subscription, now): (Subscription, Micros)| {
+            let acks =
+                of(subscription.id).filter_map(|report| report.finished.as_ref()).flat_map(|(_, acks)| acks);
+            let paths: Vec<_> = acks.map(|ack| ack.stream.clone()).collect();
+            Wanted { view: View::new(subscription, now, random::number()), listed: !paths.is_empty(), paths }
+        };
+        let wanted = self.store.subscriptions(&ids).await?.into_iter().map(want).collect();
+        let decide = |mut view: View| {
+            for report in of(view.subscription.id) {
+                match &report.finished {
+                    Some((proof, acks)) => view.finish_wake(proof, acks),
+                    None => view.sent(&report.wake_id, report.outcome.clone()),
+                }
+            }
+            view.finish()
+        };
+        let revisions: Vec<_> = self.fill(wanted).await?.into_iter().filter_map(decide).collect();
+        Ok(self.save(&revisions).await?)
+    }
+}
+
+/// Reports that cannot be saved yet stay for the next round. Losing one would cost only a repeated wake.
+pub async fn record_reports(streams: Arc<Streams>, mut receiver: mpsc::Receiver<Report>) {
+    let mut reports = Vec::new();
+    while !reports.is_empty() || receiver.recv_many(&mut reports, BATCH).await > 0 {
+        reports.extend(std::iter::from_fn(|| receiver.try_recv().ok()).take(BATCH - reports.len()));
+        if let Some(missed) = step(&streams, "recording wakes", streams.record(&reports)).await {
+            reports.retain(|report| missed.contains(&report.id));
+        }
+        sleep(COALESCE).await;
+    }
+}
