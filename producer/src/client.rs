@@ -6,9 +6,9 @@ use reqwest::redirect;
 use url::Url;
 
 use crate::{
-    Error, List, Result, RetryPolicy, StreamHandle,
+    Error, List, Result, RetryPolicy, StreamHandle, WebhookKeys, Worker,
     secrets::public_url,
-    transport::{HeaderList, HeaderSource, Transport, header_map},
+    transport::{HeaderList, HeaderSource, Request, Transport, header_map},
 };
 
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
@@ -73,6 +73,25 @@ impl Client {
     /// Lists streams in the order of their paths. A Tailwater extension.
     pub fn list(&self) -> List {
         List::new(self.transport.clone(), self.endpoint("streams"))
+    }
+
+    /// A worker for the pull-wake subscription with this id. `name` shows others who holds the lease.
+    ///
+    /// This sends nothing. It fails if the id is empty, `.` or `..`.
+    pub fn worker(&self, subscription: impl AsRef<str>, name: impl Into<String>) -> Result<Worker> {
+        let id = subscription.as_ref();
+        if matches!(id, "" | "." | "..") {
+            return Err(Error::invalid_input(format!("{id:?} cannot be the id of a subscription")));
+        }
+        let escaped = utf8_percent_encode(id, ESCAPED_IN_PATHS).to_string().replace('/', "%2F");
+        let url = self.endpoint(&format!("stream/__ds/subscriptions/{escaped}"));
+        Ok(Worker::new(self.clone(), url, id.into(), name.into()))
+    }
+
+    /// Fetches the keys with which the server signs its webhooks.
+    pub async fn webhook_keys(&self) -> Result<WebhookKeys> {
+        let request = Request::new(http::Method::GET, &self.endpoint("stream/__ds/jwks.json"));
+        WebhookKeys::of(&self.transport.json::<serde_json::Value>(&request).await?)
     }
 
     fn endpoint(&self, rest: &str) -> Url {

@@ -80,6 +80,9 @@ pub enum ErrorKind {
     /// The data read does not fit the requested type.
     #[error("could not decode a message")]
     Decode,
+    /// A webhook was not signed by the server, or not lately.
+    #[error("bad webhook signature")]
+    BadSignature,
     /// The server's answer breaks the protocol.
     #[error("unexpected answer from the server")]
     Protocol,

@@ -15,7 +15,9 @@ mod retry;
 mod secrets;
 mod stream;
 mod transport;
+mod webhook;
 mod wire;
+mod worker;
 
 pub use append::{Append, Appended, Novelty};
 pub use client::{Client, ClientBuilder, HeaderRequest};
@@ -28,3 +30,5 @@ pub use producer::{Ack, Producer, ProducerBuilder, Progress, Ticket};
 pub use reader::{Batch, Read, ReadMode, Reader, Start};
 pub use retry::RetryPolicy;
 pub use stream::{StreamHandle, StreamInfo};
+pub use webhook::WebhookKeys;
+pub use worker::{Work, Worker};

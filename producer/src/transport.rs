@@ -17,6 +17,7 @@ use crate::{
 };
 
 const MAX_ERROR_BODY: usize = 64 * 1024;
+const MAX_JSON_BODY: usize = 64 << 20;
 
 pub type HeaderList = Vec<(String, String)>;
 pub type HeaderSource =
@@ -62,6 +63,19 @@ impl Transport {
     /// Sends a request that does no harm when repeated, until it is answered or the policy gives up.
     pub async fn send_idempotent(&self, request: &Request) -> Result<Response> {
         self.send_retrying(request, true, &mut false).await
+    }
+
+    /// Like [`send_idempotent`](Self::send_idempotent), for an answer in JSON. One that is cut off is retried.
+    pub async fn json<T: serde::de::DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let mut retries = Retries::new(self.retry);
+        let body = loop {
+            match async { self.send(request).await?.body(MAX_JSON_BODY).await }.await {
+                Err(error) if error.is_temporary() => retries.wait(error).await?,
+                answer => break answer?,
+            }
+        };
+        serde_json::from_slice(&body)
+            .map_err(|error| Error::protocol(format!("not the expected JSON: {error}")))
     }
 
     /// Retries temporary failures: after an unanswered attempt only if the request is `repeatable`.

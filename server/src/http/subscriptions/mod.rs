@@ -78,7 +78,9 @@ async fn route(call: Call<'_>) -> Result<Response, ApiError> {
             ["keys", "rotate"] | ["subscriptions", _, "streams" | "claim" | "ack" | "callback" | "release"],
         ) => "POST, OPTIONS",
         _ => {
-            return Err(Refusal::InvalidPath("paths under __ds are reserved, and this one is no route").into());
+            return Err(
+                Refusal::InvalidPath("paths under __ds are reserved, and this one is no route").into()
+            );
         }
     };
     Err(ApiError::method_not_allowed().with(header::ALLOW, HeaderValue::from_static(allowed)))
