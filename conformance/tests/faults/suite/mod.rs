@@ -8,6 +8,7 @@ mod cluster;
 mod faults;
 mod history;
 mod load;
+mod workers;
 mod workloads;
 
 use std::collections::BTreeMap;

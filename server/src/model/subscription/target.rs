@@ -81,7 +81,7 @@ fn is_public_v6(address: Ipv6Addr) -> bool {
         // NAT64, by which a network without IPv4 reaches it.
         [0x64, 0xff9b, 0, 0, 0, 0, ..] => is_public_v4(Ipv4Addr::from_bits(address.to_bits() as u32)),
         // Teredo and other protocols, documentation, and 6to4.
-        [0x2001, ..0x200 | 0xdb8, ..] | [0x2002 | 0x3fff, ..] => false,
+        [0x2001, 0..=0x1ff | 0xdb8, ..] | [0x2002 | 0x3fff, ..] => false,
         [first, ..] => (0x2000..0x4000).contains(&first),
     }
 }

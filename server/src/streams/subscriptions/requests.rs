@@ -181,7 +181,7 @@ impl Streams {
         let deadline = Instant::now() + self.config.database_wait;
         // The id and version of a save that was cut, and the answer if it turns out to have been made.
         let mut in_doubt = None::<(SubscriptionId, i64, T)>;
-        let (mut attempts, mut unanswered_saves) = (0, 0);
+        let (mut attempts, mut unanswered_saves) = (0u32, 0u32);
         loop {
             let attempt = async {
                 if let Some((id, version)) = in_doubt.as_ref().map(|(id, version, _)| (*id, *version))
