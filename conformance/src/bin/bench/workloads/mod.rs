@@ -5,6 +5,7 @@ mod appends;
 mod catch_up;
 mod live;
 mod producer;
+mod publish;
 mod scale;
 mod subscriptions;
 mod tokens;
@@ -49,6 +50,8 @@ pub enum Workload {
     LargeStream,
     /// Appends with 1,000 subscriptions against none
     Subscriptions,
+    /// From the COMMIT of a `tailwater.publish` to an SSE reader
+    Publish,
     /// Appends while another transaction stays open for 60 s
     OpenTransaction,
 }
@@ -72,6 +75,7 @@ impl Workload {
             Self::ManyStreams => scale::many_streams(bench).await,
             Self::LargeStream => scale::large_stream(bench).await,
             Self::Subscriptions => subscriptions::run(bench).await,
+            Self::Publish => publish::run(bench).await,
             Self::OpenTransaction => appends::open_transaction(bench).await,
         }
     }

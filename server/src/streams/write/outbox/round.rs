@@ -129,9 +129,7 @@ impl<'a> Drainer<'a> {
                 let created = changes.streams.iter().filter(|change| change.before.is_none());
                 created.for_each(|change| self.set_aside(&change.head.spec.path));
             }
-            // The messages are safe either way. Settling is for the readers and the counters.
-            let deadline = self.deadline();
-            if !self.writer.in_doubt() || settle(&mut *self.writer, deadline).await?.is_none() {
+            if !self.writer.in_doubt() || !self.took_effect().await? {
                 return Err(error);
             }
         }
@@ -145,6 +143,15 @@ impl<'a> Drainer<'a> {
             tracing::warn!(count, id, reason, "published messages were moved to tailwater.outbox_failures");
         }
         Ok(done.len())
+    }
+
+    /// The messages of a cut commit are safe either way. This is for the live readers and the counters.
+    async fn took_effect(&mut self) -> Result<bool, StoreError> {
+        let deadline = self.deadline();
+        let settled = settle(&mut *self.writer, deadline).await.inspect_err(|error| {
+            tracing::warn!(%error, "the outcome of a commit is unknown; the outbox keeps what it did not store");
+        });
+        Ok(settled?.is_some())
     }
 
     /// Also returns the messages that leave the outbox, each with its reason if it failed.
