@@ -8,6 +8,7 @@ mod cluster;
 mod faults;
 mod history;
 mod load;
+mod publisher;
 mod workers;
 mod workloads;
 
@@ -53,6 +54,11 @@ async fn every_fault_leaves_a_true_history() {
         for mode in [CatchUp, LongPoll, Sse] {
             workloads::reader(&mut load, front, path, mode);
         }
+    }
+    load.create(front, "published").await;
+    workloads::reader(&mut load, front, "published", Sse);
+    for (n, path) in ["orders", "published", "published"].into_iter().enumerate() {
+        publisher::publisher(&mut load, &format!("{path}-publisher-{n}"), &cluster.database, path).await;
     }
     // A stream that only one node writes is saved by a swap, and is read through all of them.
     for (n, (node, mode)) in cluster.nodes.iter().zip([CatchUp, LongPoll, Sse]).enumerate() {
