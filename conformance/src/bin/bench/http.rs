@@ -50,6 +50,14 @@ impl Target {
         (format!("{method} {}/", self.root), format!(" HTTP/1.1\r\nhost: {}\r\n", self.host))
     }
 
+    /// A whole PUT or POST.
+    pub fn encode_write(&self, method: &str, path: &str, kind: &str, body: &[u8]) -> Vec<u8> {
+        let (before, after) = self.around_path(method);
+        let head =
+            format!("{before}{path}{after}content-type: {kind}\r\ncontent-length: {}\r\n\r\n", body.len());
+        [head.as_bytes(), body].concat()
+    }
+
     pub async fn connect(&self) -> Result<Connection> {
         let socket = TcpStream::connect(self.address).await;
         let socket = socket.with_context(|| format!("cannot connect to {}", self.host))?;
@@ -95,8 +103,7 @@ impl Connection {
 
     /// A PUT or POST. The response's body is left to be read.
     pub async fn write(&mut self, method: &str, path: &str, kind: &str, body: &[u8]) -> Result<u16> {
-        let headers = format!("content-type: {kind}\r\ncontent-length: {}\r\n", body.len());
-        self.send(&[self.encode(method, path, &headers).as_bytes(), body].concat()).await
+        self.send(&self.target.encode_write(method, path, kind, body)).await
     }
 
     pub async fn create(&mut self, path: &str, content_type: &str) -> Result<()> {
@@ -194,7 +201,8 @@ impl Connection {
         self.expect(status, expected).await
     }
 
-    async fn send(&mut self, request: &[u8]) -> Result<u16> {
+    /// Sends an encoded request, and returns the status. The response's body is left to be read.
+    pub async fn send(&mut self, request: &[u8]) -> Result<u16> {
         self.socket.write_all(request).await?;
         let status = self.line().await?.get(9..12).and_then(|code| str::from_utf8(code).ok()?.parse().ok());
         let status = status.context("not an HTTP response")?;

@@ -95,6 +95,8 @@ pub struct Sizes {
     pub real_tokens: usize,
     pub messages: usize,
     pub transaction: Duration,
+    pub uploaders: usize,
+    pub upload_mib: usize,
 }
 
 impl Sizes {
@@ -111,6 +113,8 @@ impl Sizes {
         real_tokens: 1000,
         messages: 500_000,
         transaction: Duration::from_secs(60),
+        uploaders: 200,
+        upload_mib: 16,
     };
 
     pub const SMOKE: Self = Self {
@@ -126,5 +130,7 @@ impl Sizes {
         real_tokens: 20,
         messages: 15_000,
         transaction: Duration::from_millis(200),
+        uploaders: 2,
+        upload_mib: 1,
     };
 }

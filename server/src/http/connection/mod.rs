@@ -105,6 +105,9 @@ impl Listener {
 
 async fn serve_connection(shared: Arc<Shared>, socket: TcpStream, is_over_limit: bool) {
     socket.set_nodelay(true).ok();
+    // Or the kernel would hold megabytes for each reader that has stalled, which count against a container.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(2 * BUFFER_BYTES as u32).ok();
     let activity = Arc::new(Activity::default());
     let service = service_fn(|request: http::Request<Incoming>| {
         let (shared, exchange) = (shared.clone(), activity.begin(request.version()));

@@ -4,6 +4,7 @@
 mod appends;
 mod catch_up;
 mod live;
+mod overload;
 mod producer;
 mod publish;
 mod scale;
@@ -42,6 +43,10 @@ pub enum Workload {
     Tokens,
     /// Tailwater's producer against the stock JavaScript one
     Producer,
+    /// Memory while 200 clients each send 16 MiB at once
+    Uploads,
+    /// Memory with 1,000 readers that never read
+    StalledReaders,
     /// 10,000 idle SSE readers against 100
     Idle,
     /// 100,000 streams against 1,000
@@ -69,6 +74,8 @@ impl Workload {
             Self::CatchUp => catch_up::run(bench).await,
             Self::Tokens => tokens::run(bench).await,
             Self::Producer => producer::run(bench).await,
+            Self::Uploads => overload::uploads(bench).await,
+            Self::StalledReaders => overload::stalled_readers(bench).await,
             // The rest look inside one node on PostgreSQL, or compare it with itself.
             _ if !bench.servers.has(Kind::Postgres) => Ok(()),
             Self::Idle => live::idle(bench).await,
