@@ -118,7 +118,7 @@ impl Metrics {
             published: count("published_total", "Messages from SQL that this node appended."),
             publish_failures: count("publish_failures_total", "Messages from SQL that streams refused."),
             upkeep_failures: count("upkeep_failures_total", "Background steps that failed."),
-            queue_depth: gauge("queue_depth", &[], "Writes waiting for a batch."),
+            queue_depth: gauge("queue_depth", &[], "Writes that are queued or being committed."),
             connections: gauge("connections", &[], "Open client connections."),
             live_readers: gauge("live_readers", &[], "SSE readers and waiting long-polls."),
             bytes_in_flight: gauge("bytes_in_flight", &[], "Request bodies held in memory."),

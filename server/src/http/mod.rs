@@ -185,10 +185,7 @@ impl Site {
                 )
             };
         }
-        if status.is_server_error()
-            && code != Some(ErrorCode::OVERLOADED.name)
-            && operation != Operation::Other
-        {
+        if status.is_server_error() && code != Some(ErrorCode::OVERLOADED.name) && uri.path() != "/readyz" {
             log!(warn);
         } else {
             log!(debug);
@@ -208,7 +205,8 @@ impl Site {
     }
 
     async fn route(&self, request: Request, is_over_limit: bool) -> Response {
-        let refusal = match is_over_limit {
+        // A node that is full is still alive.
+        let refusal = match is_over_limit && request.uri().path() != "/healthz" {
             true => Err(ApiError::overloaded("it has too many connections")),
             false => cors::check(&self.app, &request),
         };

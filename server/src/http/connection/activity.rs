@@ -90,6 +90,8 @@ pub struct Watchdog {
     idle_for: Duration,
     in_header_for: Duration,
     blocked_for: Duration,
+    /// Such a connection is closed even if it is busy, or HTTP/2 would be refused on it for good.
+    is_over_limit: bool,
     has_closed: bool,
 }
 
@@ -103,6 +105,7 @@ impl Watchdog {
             idle_for: Duration::ZERO,
             in_header_for: Duration::ZERO,
             blocked_for: Duration::ZERO,
+            is_over_limit,
             has_closed: false,
         }
     }
@@ -120,7 +123,7 @@ impl Watchdog {
         let (open, is_blocked) =
             (activity.open_requests.load(Relaxed), activity.is_write_blocked.load(Relaxed));
         let is_idle = open == 0 && !has_begun && !is_blocked;
-        count(&mut self.idle_for, is_idle && !has_written);
+        count(&mut self.idle_for, self.is_over_limit || (is_idle && !has_written));
         count(&mut self.in_header_for, is_idle && !activity.is_between_requests.load(Relaxed));
         count(&mut self.blocked_for, is_blocked && !has_written);
 

@@ -27,6 +27,7 @@ pub struct Job {
     reply: oneshot::Sender<Result<Outcome, Failure>>,
     /// The memory of the body, which stays taken even if the client has gone.
     _room: Option<Room>,
+    _counted: Arc<()>,
 }
 
 impl Job {
@@ -51,16 +52,18 @@ impl Job {
 pub struct Queues {
     senders: Vec<mpsc::Sender<Job>>,
     hasher: foldhash::quality::RandomState,
+    /// Each job holds a copy, so that those which a writer has taken or set aside are counted too.
+    jobs: Arc<()>,
 }
 
 impl Queues {
     pub fn new(writers: usize, capacity: usize) -> (Self, Vec<mpsc::Receiver<Job>>) {
         let (senders, receivers) = (0..writers).map(|_| mpsc::channel(capacity.div_ceil(writers))).unzip();
-        (Self { senders, hasher: Default::default() }, receivers)
+        (Self { senders, hasher: Default::default(), jobs: Arc::default() }, receivers)
     }
 
     pub fn depth(&self) -> usize {
-        self.senders.iter().map(|sender| sender.max_capacity() - sender.capacity()).sum()
+        Arc::strong_count(&self.jobs) - 1
     }
 
     fn push(&self, job: Job) -> Result<(), Failure> {
@@ -106,6 +109,7 @@ impl Streams {
             deadline,
             reply,
             _room: room,
+            _counted: self.queues.jobs.clone(),
         })?;
         answer.await.unwrap_or(Err(Failure::OutcomeUnknown))
     }
