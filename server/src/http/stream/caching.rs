@@ -15,8 +15,9 @@ const STALE_WHILE_REVALIDATE: i64 = 300;
 pub fn cache_control(call: &Call<'_>, reading: &Reading, delivery: &Delivery, now: Micros) -> HeaderValue {
     let page = &delivery.page;
     let sent_credential = call.request.headers.contains_key(header::AUTHORIZATION);
-    // On an open server, a credential was meant for a gateway, whose checks a shared cache would skip.
-    let is_shared = call.app.is_public(&call.path) || (call.app.access.is_open() && !sent_credential);
+    // A shared cache would skip the checks of a gateway, which may not pass on what it checked.
+    let has_gateway = sent_credential || call.app.config.allow_anonymous;
+    let is_shared = call.app.is_public(&call.path) || (call.app.access.is_open() && !has_gateway);
     let audience = if is_shared { "public" } else { "private" };
     match reading.start {
         _ if page.is_empty() || page.has_ephemeral || delivery.gap => NO_STORE,
@@ -47,4 +48,23 @@ pub fn is_unchanged(request: &HeaderMap, etag: &str) -> bool {
     lists
         .flat_map(|list| list.split(','))
         .any(|tag| tag.trim() == "*" || tag.trim().trim_start_matches("W/") == etag)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_list_matches_exactly_when_it_holds_the_tag(tags in prop::collection::vec((" ?(W/)?", "[ab]{1,2}"), 1..4)) {
+            let list: Vec<_> = tags.iter().map(|(weak, tag)| format!("{weak}\"{tag}\"")).collect();
+            let request = HeaderMap::from_iter([(header::IF_NONE_MATCH, headers::value(list.join(",")))]);
+            prop_assert_eq!(is_unchanged(&request, "\"a\""), tags.iter().any(|(_, tag)| tag == "a"));
+        }
+    }
 }
