@@ -67,6 +67,9 @@ impl From<sqlx::Error> for StoreError {
 /// The cause on one line, without sqlx's preamble.
 pub(super) fn cause(error: &sqlx::Error) -> String {
     let cause = match error {
+        sqlx::Error::Database(error) if matches!(error.code().as_deref(), Some("42P05" | "26000")) => {
+            format!("{}; a pooler must keep prepared statements (max_prepared_statements)", error.message())
+        }
         sqlx::Error::Database(error) => error.message().to_owned(),
         sqlx::Error::Io(error) => error.to_string(),
         other => other.to_string(),

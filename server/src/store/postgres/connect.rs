@@ -43,7 +43,8 @@ pub struct Settings {
 
 pub(super) struct Database {
     pub options: PgConnectOptions,
-    pub listen_options: PgConnectOptions,
+    /// `None` behind a pooler, where LISTEN would stay on connections that are handed to other clients.
+    pub listen_options: Option<PgConnectOptions>,
     pub pool: PgPool,
     /// Set when another transaction has kept this node from something, so that the holder is looked at.
     pub was_blocked: AtomicBool,
@@ -52,13 +53,11 @@ pub(super) struct Database {
 impl Database {
     pub async fn open(settings: &Settings) -> Result<Self, OpenError> {
         let plain = parse(&settings.url, "the database URL")?;
-        let listen_options = match &settings.listen_url {
-            Some(url) => parse(url, "the database URL for LISTEN")?,
-            None => plain.clone(),
-        };
+        let direct =
+            settings.listen_url.as_ref().map(|url| parse(url, "the database URL for LISTEN")).transpose()?;
         let place = describe(&plain);
-        let (options, mut connection) =
-            tokio::time::timeout(settings.connect_timeout, first_connection(plain))
+        let (options, mut connection, is_pooled) =
+            tokio::time::timeout(settings.connect_timeout, first_connection(plain.clone()))
                 .await
                 .unwrap_or_else(|_| Err(OpenError("it did not answer in time".into())))
                 .map_err(|error| error.within(format_args!("cannot connect to {place}")))?;
@@ -75,6 +74,7 @@ impl Database {
             // Saves a round trip. A dead connection fails its statement, which is then repeated.
             .test_before_acquire(false)
             .connect_lazy_with(options.clone());
+        let listen_options = direct.or((!is_pooled).then_some(plain));
         Ok(Self { options, listen_options, pool, was_blocked: AtomicBool::new(false) })
     }
 
@@ -92,10 +92,11 @@ fn parse(url: &str, what: &str) -> Result<PgConnectOptions, OpenError> {
         return Err(OpenError(format!("{what} must start with postgres:// or postgresql://")));
     }
     // Cut short by a raw / ? or #, a password would be taken for a host, port or name, and be shown.
-    let past_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?', '#']));
-    if past_host.is_some_and(|(host, rest)| {
-        !host.contains('@') && rest.split('=').next().is_some_and(|text| text.contains('@'))
-    }) {
+    // Past the host, only the value of a parameter has reason to hold an @.
+    let rest = url.split_once("://").map_or("", |(_, rest)| rest);
+    let past_host = rest.find(['/', '?', '#']).map_or("", |at| &rest[at..]);
+    let (path, query) = past_host.split_once('?').unwrap_or((past_host, ""));
+    if path.contains('@') || query.split('=').next().is_some_and(|name| name.contains('@')) {
         return Err(OpenError(format!("{what} has a / ? or # in its user or password: percent-encode it")));
     }
     let options: PgConnectOptions =
@@ -115,17 +116,20 @@ fn describe(options: &PgConnectOptions) -> String {
 }
 
 /// The settings go in the start-up message, not in SET, which a pooler would leak to other clients.
-async fn first_connection(plain: PgConnectOptions) -> Result<(PgConnectOptions, PgConnection), OpenError> {
+/// Also returns whether a pooler refused them.
+async fn first_connection(
+    plain: PgConnectOptions,
+) -> Result<(PgConnectOptions, PgConnection, bool), OpenError> {
     let tuned = plain.clone().options(SESSION);
     match tuned.connect().await {
-        Ok(connection) => Ok((tuned, connection)),
+        Ok(connection) => Ok((tuned, connection, false)),
         Err(sqlx::Error::Database(error)) if matches!(error.code().as_deref(), Some("08P01" | "0A000")) => {
             let connection = plain.connect().await?;
             tracing::warn!(
                 cause = error.message(),
                 "the pooler refuses planner settings; set them on the role"
             );
-            Ok((plain, connection))
+            Ok((plain, connection, true))
         }
         Err(error) => Err(error.into()),
     }
@@ -197,6 +201,27 @@ impl Drop for Checkout {
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take_if(|_| self.since.elapsed() > POOL_WAIT / 2) {
             drop(connection.detach());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_url_never_shows_its_password(start in "[a1]{0,2}[/?#@:%=&]{0,2}", end in "[/?#@:%=&]?[a1]?") {
+            let shown = match parse(&format!("postgres://user:{start}hunter2{end}@host/db"), "the URL") {
+                Ok(options) => describe(&options),
+                Err(error) => error.to_string(),
+            };
+            prop_assert!(!shown.contains("hunter2"), "{}", shown);
         }
     }
 }

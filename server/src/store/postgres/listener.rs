@@ -31,7 +31,9 @@ pub(super) async fn listen_forever(hints: &Hints, watcher: &dyn Watcher) {
 }
 
 async fn listen(hints: &Hints, watcher: &dyn Watcher) -> sqlx::Result<Infallible> {
-    let options = hints.database.listen_options.clone().application_name("tailwater-listener");
+    let options =
+        hints.database.listen_options.clone().ok_or(io::Error::other("the URL leads to a pooler"))?;
+    let options = options.application_name("tailwater-listener");
     let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(2 * BEAT).connect_lazy_with(options);
     let mut listener = in_time(PgListener::connect_with(&pool)).await?;
     listener.eager_reconnect(false);
