@@ -14,6 +14,8 @@ mod refusal;
 mod retry;
 mod secrets;
 mod stream;
+#[cfg(test)]
+mod testing;
 mod transport;
 mod webhook;
 mod wire;

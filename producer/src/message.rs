@@ -162,3 +162,24 @@ impl Body {
         self.data.into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{JSON_VALUE, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn one_value_is_kept_as_written_and_two_are_refused(value in JSON_VALUE, other in JSON_VALUE, between in "[ ,\n]") {
+            let message = Message::raw_json(format!(" {value}\r\n")).unwrap();
+            prop_assert_eq!(Body::of(Framing::JsonArray, &[message]).unwrap(), format!("[{value}]"));
+            let two = format!("{value}{between}{other}");
+            prop_assert!(Message::raw_json(&two).is_err());
+            prop_assert!(Body::of(Framing::JsonArray, &[Message::bytes(two)]).is_err());
+        }
+    }
+}

@@ -75,3 +75,31 @@ fn kind_of_status(status: u16, facts: &Facts, reason: &str) -> ErrorKind {
         _ => ErrorKind::Refused,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_body_becomes_one_short_line_without_the_credential(
+            before in "(?s).{0,600}",
+            after in "(?s).{0,9}",
+            is_json: bool,
+        ) {
+            let bearer = (http::header::AUTHORIZATION, http::HeaderValue::from_static("Bearer hunter2"));
+            let secrets = Secrets { headers: http::HeaderMap::from_iter([bearer]), url: None };
+            let text = format!("{before}hunter2{after}");
+            let body = if is_json { serde_json::json!({ "error": { "code": "X", "message": text } }).to_string() } else { text };
+            let (code, reason) = explanation(body.as_bytes(), &secrets);
+            prop_assert_eq!(code.as_deref(), is_json.then_some("X"));
+            prop_assert!(!reason.contains("hunter") && !reason.contains(char::is_control));
+            prop_assert!(reason.chars().count() <= MAX_REASON_CHARS);
+        }
+    }
+}

@@ -107,7 +107,10 @@ fn retry_after(text: &str) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
@@ -115,6 +118,18 @@ mod tests {
         assert!(retry_after("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > Duration::from_secs(86_400));
         for useless in ["Sun, 06 Nov 1994 08:49:37 GMT", "-1", "soon"] {
             assert_eq!(retry_after(useless), None);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_number_is_read_only_within_the_protocols_range(number in prop_oneof![0..9u64, MAX_NUMBER - 2..MAX_NUMBER + 2, any::<u64>()], tail in "(x|\\.0)?") {
+            let value = HeaderValue::try_from(format!("{number}{tail}")).unwrap();
+            let facts = Facts::of(&HeaderMap::from_iter([(PRODUCER_SEQ, value.clone()), (RETRY_AFTER, value)]));
+            prop_assert_eq!(facts.highest_seq, (tail.is_empty() && number <= MAX_NUMBER).then_some(number));
+            prop_assert_eq!(facts.retry_after, tail.is_empty().then(|| Duration::from_secs(number)));
         }
     }
 }

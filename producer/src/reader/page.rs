@@ -96,3 +96,32 @@ impl Content {
 fn parse<'a, T: serde::Deserialize<'a>>(array: &'a [u8]) -> Result<Vec<T>> {
     serde_json::from_slice(array).map_err(|error| Error::new(ErrorKind::Decode, error.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{JSON_VALUE, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn arrays_are_joined_with_each_message_as_written(
+            arrays in prop::collection::vec(prop::collection::vec(JSON_VALUE, 0..3), 0..4),
+        ) {
+            let parts = || arrays.iter().map(|messages| format!("[ {} ]", messages.join(" , ")).into()).collect();
+            let content = || Content::new(Framing::JsonArray, parts());
+            let expected = arrays.concat();
+            prop_assert_eq!(content().is_empty(), expected.is_empty());
+            let messages = content().into_messages::<Box<RawValue>>().unwrap();
+            prop_assert_eq!(&messages.iter().map(|message| message.get()).collect::<Vec<_>>(), &expected);
+            if !expected.is_empty() {
+                let joined = content().into_bytes().unwrap();
+                let messages = parse::<&RawValue>(&joined).unwrap();
+                prop_assert_eq!(messages.iter().map(|message| message.get()).collect::<Vec<_>>(), expected);
+            }
+        }
+    }
+}

@@ -135,7 +135,10 @@ impl Events {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::seeded;
 
     const CONTROL: &str = "event: control\ndata:{\"streamNextOffset\":\"1\"}\n\n";
 
@@ -204,6 +207,36 @@ mod tests {
                 pages(Events::new(true, 100, 100), broken, 64).unwrap_err().kind(),
                 ErrorKind::Protocol
             );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_text_and_any_bytes_arrive_whole(
+            texts in prop::collection::vec("([a :é😀\n]|event: control){0,12}", 0..4),
+            base64: bool,
+            ending in "\n|\r|\r\n",
+            size in 1..80usize,
+        ) {
+            let event = |text: &String| {
+                let text = if base64 { BASE64_STANDARD.encode(text) } else { text.clone() };
+                format!("event: data\ndata: {}\n\n{CONTROL}", text.replace('\n', "\ndata: "))
+            };
+            let input = texts.iter().map(event).collect::<String>().replace('\n', &ending);
+            let expected: Vec<_> = texts.iter().map(String::as_bytes).collect();
+            prop_assert_eq!(pages(Events::new(base64, 1000, 1000), &input, size).unwrap(), expected);
+        }
+
+        #[test]
+        fn noise_gives_the_same_outcome_in_packets_of_any_size(
+            input in "(event: ?(data|control|error)|data: ?|[\r\n]{1,2}|[:é=A]|\\{\"streamNextOffset\":\"1\"\\}){0,30}",
+            base64: bool,
+            size in 1..9usize,
+        ) {
+            let outcome = |size| pages(Events::new(base64, 1000, 1000), &input, size).map_err(|error| error.kind());
+            prop_assert_eq!(outcome(size), outcome(usize::MAX));
         }
     }
 }

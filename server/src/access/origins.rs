@@ -58,7 +58,10 @@ impl Origins {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::testing::seeded;
 
     fn origins(toml: &str, is_open: bool) -> Origins {
         Origins::new(&Config::from_toml(toml, "test").unwrap(), is_open)
@@ -95,5 +98,19 @@ mod tests {
         assert!(!listed.allows("https://any.example", None));
         assert!(!listed.allows("http://localhost:3000", Some("localhost:4437")));
         assert!(listed.allows("http://localhost:4437", Some("localhost:4437")));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn an_open_server_goes_by_the_end_of_the_host_alone(
+            before in "((localhost|127\\.0\\.0\\.1|app)[.@-]){0,2}",
+            last in "localhost|example",
+            port in "(:[1-9][0-9]{0,3})?",
+        ) {
+            let is_loopback = last == "localhost" && !before.ends_with('-');
+            prop_assert_eq!(origins("", true).allows(&format!("http://{before}{last}{port}"), None), is_loopback);
+        }
     }
 }

@@ -147,3 +147,33 @@ impl Tokens {
         if token.expires_in().is_zero() { Err(Denial::EXPIRED) } else { Ok(token) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_token_keeps_its_grants_and_any_change_voids_it(
+            stream in "([a\"é]{1,3}|[*]{1,2})(/b)?",
+            allow in prop::sample::subsequence(vec![Permission::Read, Permission::Append, Permission::Admin], 0..=3),
+            at: prop::sample::Index,
+            other in "[A-Za-z0-9._=é-]{0,2}",
+        ) {
+            let tokens = Tokens::new(&Config::from_toml("jwt_secret = ['new', 'old']", "").unwrap()).unwrap().unwrap();
+            let grant = Grant { stream: Glob::new(&stream).unwrap(), allow };
+            let text = tokens.mint(std::slice::from_ref(&grant), Duration::from_secs(3600)).unwrap();
+            let found = tokens.verify(&text).unwrap().grants;
+            prop_assert!(found.len() == 1 && found[0].stream == grant.stream && found[0].allow == grant.allow);
+
+            let (mut changed, at) = (text.clone(), at.index(text.len()));
+            changed.replace_range(at..=at, &other);
+            prop_assert_eq!(tokens.verify(&changed).is_ok(), changed == text);
+        }
+    }
+}

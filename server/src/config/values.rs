@@ -228,3 +228,32 @@ pub(super) fn count<'de, D: Deserializer<'de>, const MIN: usize, const MAX: usiz
         other => Err(D::Error::custom(format_args!("{other} is not a whole number without quotes"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn sizes_and_durations_mean_what_they_say(number in 0..100_000u64, space in " ?") {
+            for (unit, bytes) in [("", 1), ("KB", 1000), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)] {
+                prop_assert_eq!(Size::parse(&format!("{number}{space}{unit}")).map(|size| size.0), Ok(number * bytes));
+            }
+            for (unit, millis) in [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)] {
+                prop_assert_eq!(Duration::parse(&format!("{number}{space}{unit}")), Ok(Duration::from_millis(number * millis)));
+            }
+        }
+
+        #[test]
+        fn an_origin_is_kept_as_a_browser_sends_it(host in "[a-wA-W]{1,5}", port in "(:443|:8443)?", rest in "/?|/a|[?#]a") {
+            let sent = format!("https://{}{}", host.to_lowercase(), port.replace(":443", ""));
+            let parsed = AllowedOrigin::parse(&format!("https://{host}{port}{rest}"));
+            prop_assert_eq!(parsed.ok(), (rest.len() < 2).then_some(AllowedOrigin::Exact(sent)));
+        }
+    }
+}

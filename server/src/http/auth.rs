@@ -47,3 +47,26 @@ impl App {
             .or_else(|denial| self.is_public(path).then_some(()).ok_or(denial))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn only_the_bearer_scheme_gives_a_credential(
+            scheme in "(?i-u:bearer)|Basic|Bearers|",
+            spaces in " {1,3}",
+            credential in "[!-~]{1,20}",
+        ) {
+            let request = http::Request::builder().header("authorization", format!("{scheme}{spaces}{credential}"));
+            let request = request.body(()).unwrap().into_parts().0;
+            prop_assert_eq!(bearer(&request).ok(), (scheme.len() == 6).then_some(Some(&*credential)));
+        }
+    }
+}

@@ -223,5 +223,18 @@ mod tests {
             let lifetime = Fields { map: &map, max_bytes: 99 }.lifetime().unwrap();
             prop_assert_eq!(lifetime, Some(Lifetime::Until(time)));
         }
+
+        #[test]
+        fn if_match_takes_one_offset_bare_or_in_both_quotes(
+            text in "0[0-9]{15}_0[0-9]{15}_[0-9a-f]{16}",
+            before in "(W/)?\"?",
+            after in "\"?(, \"-1\")?",
+        ) {
+            let map = HeaderMap::from_iter([(header::IF_MATCH, value(format!("{before}{text}{after}")))]);
+            match (Fields { map: &map, max_bytes: 99 }).precondition() {
+                Ok(Some(Precondition::EndsAt(offset))) => prop_assert!(before == after && offset.to_string() == text),
+                other => prop_assert!(other.is_err() && before != after),
+            }
+        }
     }
 }

@@ -32,3 +32,24 @@ impl<'a> Query<'a> {
         self.text(name)?.map(|text| parse(text).ok_or_else(wrong)).transpose()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_parameter_is_found_exactly_when_it_is_given_once(pairs in prop::collection::vec(("[ab=&]", ".{0,6}"), 0..5)) {
+            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&pairs).finish();
+            let uri = format!("/?{query}").parse().unwrap();
+            let given: Vec<_> = pairs.iter().filter(|(name, _)| name == "a").map(|(_, value)| &**value).collect();
+            let query = Query::of(&uri);
+            prop_assert_eq!(query.text("a").ok(), (given.len() < 2).then(|| given.first().copied()));
+        }
+    }
+}

@@ -80,7 +80,10 @@ impl History {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::testing::seeded;
 
     #[test]
     fn a_restart_keeps_old_offsets_and_refuses_lost_ones() {
@@ -113,5 +116,17 @@ mod tests {
         assert_eq!(History::decode(&stored), Some(history));
         assert_eq!(History::decode(&stored[1..]), None);
         assert_eq!(History::decode(&[]), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn eras_round_trip_and_a_cut_one_is_refused(eras: Vec<(i64, u64, bool)>, cut in 1..ERA_BYTES) {
+            let history = History(eras.iter().map(|&(start, token, resumed)| Era { start, token, resumed }).collect());
+            let bytes = history.encode();
+            prop_assert_eq!(History::decode(&bytes[..bytes.len().saturating_sub(cut)]), None);
+            prop_assert_eq!(History::decode(&bytes), (!eras.is_empty()).then_some(history));
+        }
     }
 }

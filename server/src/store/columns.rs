@@ -199,11 +199,24 @@ fn damaged(what: &str) -> StoreError {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::testing::seeded;
 
     #[test]
     fn heads_are_read_in_the_order_in_which_they_are_written() {
         let names: Vec<_> = STATE.iter().chain(&SPEC).map(|(name, _)| *name).collect();
         assert_eq!(names.join(", "), head_columns!());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_lineage_round_trips(pairs: Vec<(i64, i64)>) {
+            let lineage: Vec<_> = pairs.into_iter().map(|(id, end)| Ancestor { id, end }).collect();
+            prop_assert_eq!(decode_lineage(&encode_lineage(&lineage)), lineage);
+        }
     }
 }

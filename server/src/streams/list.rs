@@ -107,13 +107,26 @@ impl Streams {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::testing::seeded;
 
     #[test]
     fn a_bookmark_survives_as_text() {
         for (after, hidden) in [("", None), ("", Some(7)), ("a/7", None), ("a/", Some(7)), ("a//b", None)] {
             let bookmark = Bookmark { after: after.into(), hidden };
             assert_eq!(Bookmark::parse(&bookmark.to_string()), bookmark);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_bookmark_round_trips(after in "([a1é-]{1,3}(/[a1é-]{1,3}){0,2})?", hidden: Option<i64>) {
+            let bookmark = Bookmark { after, hidden };
+            prop_assert_eq!(Bookmark::parse(&bookmark.to_string()), bookmark);
         }
     }
 }
