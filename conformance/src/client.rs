@@ -23,8 +23,17 @@ pub struct Endpoint {
 impl Endpoint {
     /// `url` is like `http://127.0.0.1:4437`.
     pub fn new(url: &str) -> Self {
+        Self::with(Client::builder(), url)
+    }
+
+    /// The same server over cleartext HTTP/2, on one new connection.
+    pub fn over_http2(&self) -> Self {
+        Self::with(Client::builder().http2_prior_knowledge(), &self.url)
+    }
+
+    fn with(client: reqwest::ClientBuilder, url: &str) -> Self {
         // No TLS is spoken, and loading the system's certificates is slow.
-        let client = Client::builder().no_proxy().tls_certs_only([]).read_timeout(PATIENCE);
+        let client = client.no_proxy().tls_certs_only([]).read_timeout(PATIENCE);
         // Below a node's idle timeout, so that no request is sent on a connection that is closing.
         let client = client.pool_idle_timeout(std::time::Duration::from_secs(60));
         Self { client: client.build().expect("cannot build an HTTP client"), url: url.to_owned() }

@@ -1,0 +1,13 @@
+//! Tailwater as a service on a network: access control, overload, and what an operator relies on.
+
+mod browser;
+mod credentials;
+mod database;
+mod drain;
+mod grants;
+mod origins;
+mod overload;
+mod routes;
+mod support;
+mod telemetry;
+mod timeouts;
