@@ -1,6 +1,8 @@
 use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
 
-use crate::{Offset, wire::Facts};
+use url::Url;
+
+use crate::{Offset, secrets::public_url, wire::Facts};
 
 /// The result of a call to this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -103,6 +105,8 @@ pub enum Outcome {
 pub struct Error {
     detail: Arc<Detail>,
     outcome: Outcome,
+    /// Where the request went, without user, password or query.
+    url: Option<Arc<str>>,
 }
 
 pub(crate) struct Detail {
@@ -120,7 +124,7 @@ impl Detail {
     }
 
     pub fn into_error(self) -> Error {
-        Error { detail: Arc::new(self), outcome: Outcome::NotStored }
+        Error { detail: Arc::new(self), outcome: Outcome::NotStored, url: None }
     }
 }
 
@@ -197,15 +201,25 @@ impl Error {
         self
     }
 
-    /// The conclusion drawn from this error, which keeps the server's status and code.
+    /// Names the stream, so that a program with many can tell from its log which one failed.
+    pub(crate) fn at(mut self, url: &Url) -> Self {
+        self.url = Some(public_url(url).into());
+        self
+    }
+
+    /// The conclusion drawn from this error, which keeps the URL and the server's status and code.
     pub(crate) fn leads_to(&self, kind: ErrorKind, reason: impl Into<String>) -> Self {
         let (status, code, facts) = (self.status(), self.detail.code.clone(), self.facts().clone());
-        Detail { status, code, facts, ..Detail::new(kind, reason) }.into_error()
+        let conclusion = Detail { status, code, facts, ..Detail::new(kind, reason) }.into_error();
+        Self { url: self.url.clone(), ..conclusion }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(url) = &self.url {
+            write!(f, "{url}: ")?;
+        }
         write!(f, "{}", self.kind())?;
         if !self.reason().is_empty() {
             write!(f, ": {}", self.reason())?;
@@ -225,6 +239,7 @@ impl fmt::Debug for Error {
         f.debug_struct("Error")
             .field("kind", &self.kind())
             .field("outcome", &self.outcome)
+            .field("url", &self.url)
             .field("status", &self.status())
             .field("code", &self.code())
             .field("reason", &self.reason())

@@ -52,12 +52,13 @@ impl Request {
 impl Transport {
     /// Makes one attempt. Any status but 2xx is an error, whose outcome is that of this attempt.
     pub async fn send(&self, request: &Request) -> Result<Response> {
-        match self.exchange(request, false).await {
+        let answer = match self.exchange(request, false).await {
             Err(error) if error.kind() == ErrorKind::Unauthorized && self.header_source.is_some() => {
                 self.exchange(request, true).await
             }
             answer => answer,
-        }
+        };
+        answer.map_err(|error| error.at(&request.url))
     }
 
     /// Sends a request that does no harm when repeated, until it is answered or the policy gives up.

@@ -10,14 +10,14 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{
-    Stream, StreamExt,
+    Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream, FusedStream},
 };
 use page::Content;
 use serde::de::DeserializeOwned;
 use session::Session;
 
-use crate::{Offset, Result, StreamHandle};
+use crate::{Error, Offset, Result, StreamHandle};
 
 /// Where a read begins.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -153,13 +153,14 @@ impl Read {
     }
 
     fn reader<T: Send + 'static>(self, decode: fn(Content) -> Result<T>) -> Reader<T> {
+        let url = self.stream.url.clone();
         let batches = stream::try_unfold(Session::new(self), move |mut session| async move {
             let Some(Batch { data, offset, up_to_date, closed, gap }) = session.next().await? else {
                 return Ok(None);
             };
             Ok(Some((Batch { data: decode(data)?, offset, up_to_date, closed, gap }, session)))
         });
-        Reader(batches.boxed().fuse())
+        Reader(batches.map_err(move |error: Error| error.at(&url)).boxed().fuse())
     }
 }
 

@@ -76,7 +76,8 @@ async fn a_conflict_after_a_lost_answer_is_unknown() {
     mock.next().await.refuse(409, "SEQ_CONFLICT").await;
     let error = append.await.unwrap().unwrap_err();
     assert_eq!((error.kind(), error.outcome()), (ErrorKind::Conflict, Outcome::Unknown));
-    assert_eq!(error.to_string(), "conflict: because (HTTP 409 SEQ_CONFLICT)");
+    let url = mock.stream().url();
+    assert_eq!(error.to_string(), format!("{url}: conflict: because (HTTP 409 SEQ_CONFLICT)"));
 }
 
 #[tokio::test]
