@@ -1,6 +1,7 @@
 //! The `tailwater` command.
 
 mod check_config;
+mod client;
 mod serve;
 mod token;
 
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     /// Run a server
     Serve(Box<ServeFlags>),
+    #[command(flatten)]
+    Client(Box<client::Command>),
     /// Bring the database's schema up to date, for servers whose role may not change it
     Migrate(StoreFlags),
     /// Validate a configuration file, and show which rule each path gets
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> ExitCode {
     report(match command {
         Command::Serve(flags) => serve::serve(*flags).await,
+        Command::Client(command) => return command.run().await,
         Command::Migrate(flags) => serve::migrate(flags).await,
         Command::CheckConfig(arguments) => check_config::run(&arguments),
         Command::Token(arguments) => token::run(arguments),

@@ -1,0 +1,261 @@
+//! Cuts input into messages. No I/O.
+
+use std::{collections::VecDeque, mem};
+
+use serde::de::IgnoredAny;
+use tailwater_producer::Message;
+
+use super::utf16::Transcoder;
+use crate::cli::client::connect::{essence, is_json};
+
+/// The server's default limit on an append, less the brackets around a batch.
+pub const MAX_MESSAGE_BYTES: usize = (16 << 20) - 2;
+
+const EXCERPT_CHARS: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// JSON Lines: a value on each line that is not blank.
+    Json,
+    /// Every byte is kept. Lines are sent whole, so that another writer cannot cut into one.
+    Text,
+    /// Every byte is kept, and sent as it comes.
+    Binary,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Piece {
+    pub message: Message,
+    pub len: usize,
+    /// Where it ends in the input, counted from 1 in the format's [unit](Format::unit).
+    pub end: u64,
+}
+
+impl Format {
+    pub fn of(content_type: &str) -> Self {
+        let essence = essence(content_type);
+        if is_json(&essence) {
+            Self::Json
+        } else if essence.starts_with("text/") || essence.ends_with("ndjson") || essence.ends_with("jsonl") {
+            Self::Text
+        } else {
+            Self::Binary
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        if self == Self::Binary { "byte" } else { "line" }
+    }
+
+    /// Such as "3 messages". Only a JSON stream has messages, and all others have bytes.
+    pub fn amount(self, messages: u64, bytes: u64) -> String {
+        let (count, noun) = if self == Self::Json { (messages, "message") } else { (bytes, "byte") };
+        format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    }
+
+    /// Takes `data` as one message, even if it has several lines.
+    pub fn whole(self, data: Vec<u8>) -> Result<Piece, String> {
+        let piece = match self {
+            Self::Json => json(&data, 1).map_err(|fault| match fault {
+                Fault::Encoding => "the message is not UTF-8".to_owned(),
+                Fault::Syntax(error) => {
+                    format!("the message is not JSON: {error}. Text needs quotes: '\"hi\"'")
+                }
+            })?,
+            Self::Text => (!data.is_empty()).then(|| bytes(data, 1)),
+            Self::Binary => (!data.is_empty()).then(|| bytes(data.clone(), data.len() as u64)),
+        };
+        piece.ok_or_else(|| "the message is empty".to_owned())
+    }
+}
+
+pub struct Splitter {
+    format: Format,
+    transcoder: Transcoder,
+    /// The line that has not ended yet.
+    line: Vec<u8>,
+    /// How many lines have ended or, in binary input, how many bytes have come.
+    position: u64,
+    /// The last line ended with a CR, to which an LF may still belong.
+    after_cr: bool,
+}
+
+impl Splitter {
+    pub fn new(format: Format) -> Self {
+        Self { format, transcoder: Transcoder::default(), line: Vec::new(), position: 0, after_cr: false }
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Adds the messages that `chunk` completes, up to the first bad line.
+    pub fn feed(&mut self, chunk: &[u8], pieces: &mut VecDeque<Piece>) -> Result<(), String> {
+        match self.format {
+            Format::Json => {
+                let text = self.transcoder.feed(chunk);
+                self.feed_lines(&text, pieces)
+            }
+            Format::Text => self.feed_lines(chunk, pieces),
+            Format::Binary => {
+                self.position += chunk.len() as u64;
+                pieces.push_back(bytes(chunk.to_vec(), self.position));
+                Ok(())
+            }
+        }
+    }
+
+    /// Adds a last line that has no line break.
+    pub fn finish(&mut self, pieces: &mut VecDeque<Piece>) -> Result<(), String> {
+        self.line.extend_from_slice(self.transcoder.finish());
+        if self.line.is_empty() { Ok(()) } else { self.end_line(pieces) }
+    }
+
+    fn feed_lines(&mut self, mut text: &[u8], pieces: &mut VecDeque<Piece>) -> Result<(), String> {
+        let is_json = self.format == Format::Json;
+        while let Some(&first) = text.first() {
+            if mem::take(&mut self.after_cr) && first == b'\n' {
+                text = &text[1..];
+                continue;
+            }
+            let found =
+                if is_json { memchr::memchr2(b'\n', b'\r', text) } else { memchr::memchr(b'\n', text) };
+            let kept = found.map_or(text.len(), |at| at + usize::from(!is_json));
+            if self.line.len() + kept > MAX_MESSAGE_BYTES {
+                return Err(format!("line {} is over the 16 MiB that a message may have", self.position + 1));
+            }
+            self.line.extend_from_slice(&text[..kept]);
+            let Some(at) = found else { break };
+            self.after_cr = text[at] == b'\r';
+            self.end_line(pieces)?;
+            text = &text[at + 1..];
+        }
+        Ok(())
+    }
+
+    fn end_line(&mut self, pieces: &mut VecDeque<Piece>) -> Result<(), String> {
+        self.position += 1;
+        if self.format == Format::Json {
+            pieces.extend(json(&self.line, self.position).map_err(|fault| self.explain(fault))?);
+            self.line.clear();
+        } else {
+            pieces.push_back(bytes(mem::take(&mut self.line), self.position));
+        }
+        Ok(())
+    }
+
+    fn explain(&self, fault: Fault) -> String {
+        let number = self.position;
+        let error = match fault {
+            // UTF-16 without its mark is mostly ASCII and zeros.
+            Fault::Syntax(error) if !self.line.contains(&0) => error,
+            _ => return format!("line {number} is not UTF-8 text: save the input as UTF-8"),
+        };
+        // The parser saw this line alone, so its own line number would mislead.
+        let cause = error.to_string().replace(" at line 1 column ", " at column ");
+        let detail = if self.line.trim_ascii() == b"[" {
+            ". For one message of each element of an array, use `jq -c '.[]'`".to_owned()
+        } else if error.is_eof() {
+            ". A message must be on one line, as `jq -c` writes it".to_owned()
+        } else {
+            // The parser's words alone do not point to a comment, a code fence or a NaN.
+            let line = String::from_utf8_lossy(&self.line);
+            let line = line.trim_start_matches('\u{FEFF}');
+            let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
+            format!(", where it has: {}", rest.chars().take(EXCERPT_CHARS).collect::<String>())
+        };
+        format!("line {number} is not JSON: {cause}{detail}")
+    }
+}
+
+enum Fault {
+    Encoding,
+    Syntax(serde_json::Error),
+}
+
+/// Gives `None` for a blank line.
+fn json(line: &[u8], end: u64) -> Result<Option<Piece>, Fault> {
+    // Files that were joined bring a byte-order mark each.
+    let text = str::from_utf8(line).map_err(|_| Fault::Encoding)?.trim_start_matches('\u{FEFF}');
+    if text.trim().is_empty() {
+        return Ok(None);
+    }
+    serde_json::from_str::<IgnoredAny>(text).map_err(Fault::Syntax)?;
+    Ok(Some(bytes(text.trim_ascii().into(), end)))
+}
+
+fn bytes(data: Vec<u8>, end: u64) -> Piece {
+    Piece { len: data.len(), message: Message::bytes(data), end }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(format: Format, input: &[u8], chunk_bytes: usize) -> (Vec<Piece>, Option<String>) {
+        let (mut splitter, mut pieces) = (Splitter::new(format), VecDeque::new());
+        let fed = input.chunks(chunk_bytes).try_for_each(|chunk| splitter.feed(chunk, &mut pieces));
+        let fault = fed.and_then(|()| splitter.finish(&mut pieces)).err();
+        (pieces.into(), fault)
+    }
+
+    fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        format!("\u{FEFF}{text}").encode_utf16().flat_map(unit).collect()
+    }
+
+    #[test]
+    fn every_way_of_saving_gives_the_same_messages_wherever_the_chunks_end() {
+        let text = "{\"a\":1.10}\n\n \t\n  [\"é😀\u{2028}\"] \n7";
+        let expected = [("{\"a\":1.10}", 1), ("[\"é😀\u{2028}\"]", 4), ("7", 5)];
+        let expected = expected.map(|(text, line)| bytes(text.into(), line)).to_vec();
+        for input in [
+            text.into(),
+            format!("{text}\n\n").into(),
+            text.replace('\n', "\r\n").into(),
+            text.replace('\n', "\r").into(),
+            format!("\u{FEFF}{}", text.replace('7', "\u{FEFF}7")).into(),
+            utf16(&text.replace('\n', "\r\n"), u16::to_le_bytes),
+            utf16(text, u16::to_be_bytes),
+        ] {
+            for chunk_bytes in 1..=input.len() {
+                assert_eq!(split(Format::Json, &input, chunk_bytes), (expected.clone(), None), "{input:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_named_and_nothing_after_it_is_taken() {
+        let cut_short = [utf16("1\n\n2", u16::to_le_bytes), vec![b'3']].concat();
+        let lone_surrogate = [utf16("1\n\n\"", u16::to_le_bytes), vec![0, 0xD8, b'"', 0]].concat();
+        for (input, cause) in [
+            (&b"1\r\n\r\n{\"a\":}\r\n2"[..], "line 3 is not JSON: expected value at column 6"),
+            (b"1\n\n2 3\n4", "line 3 is not JSON: trailing characters at column 3"),
+            (b"1\n\n[\"\xC3\xA9\", NaN]", "where it has: NaN]"),
+            (b"1\n\n// a comment that goes on and on", "where it has: // a comment that go"),
+            (b"1\n\n{},\n{}", "where it has: ,"),
+            (b"1\n\n[\n  {}\n]", "jq -c '.[]'"),
+            (b"1\n\n{\n}", "must be on one line"),
+            (b"1\n\n\"caf\xE9\"\n2", "line 3 is not UTF-8"),
+            (&cut_short, "line 3 is not UTF-8"),
+            (&lone_surrogate, "line 3 is not UTF-8"),
+        ] {
+            let (pieces, fault) = split(Format::Json, input, 64);
+            assert_eq!(pieces, [bytes("1".into(), 1)]);
+            assert!(fault.as_ref().is_some_and(|fault| fault.contains(cause)), "{fault:?}");
+        }
+    }
+
+    #[test]
+    fn text_keeps_every_byte_and_its_lines_whole() {
+        let lines = [&b"\xEF\xBB\xBFa\rb\r\n"[..], b"\n", b"\xFF end"];
+        let expected: Vec<_> = lines.iter().zip(1..).map(|(line, end)| bytes(line.to_vec(), end)).collect();
+        assert_eq!(split(Format::Text, &lines.concat(), 2), (expected, None));
+    }
+
+    #[test]
+    fn an_endless_line_is_refused_before_it_ends() {
+        let (mut splitter, chunk) = (Splitter::new(Format::Json), vec![b'1'; 1 << 20]);
+        let fault = (0..16).find_map(|_| splitter.feed(&chunk, &mut VecDeque::new()).err());
+        assert_eq!(fault.as_deref(), Some("line 1 is over the 16 MiB that a message may have"));
+    }
+}
