@@ -42,5 +42,5 @@ pub use postgres::{Database, Postgres, PostgresBuilder};
 pub use process::Process;
 pub use reply::Reply;
 pub use sse::{Event, Sse};
-pub use tools::{javascript, output_of, python, tailwater};
+pub use tools::{example, javascript, output_of, python, tailwater};
 pub use wait::{PATIENCE, eventually, eventually_some, within};

@@ -13,16 +13,20 @@ static TAILWATER: LazyLock<PathBuf> = LazyLock::new(|| {
     if let Some(path) = env::var_os("TAILWATER_BIN") {
         return fs::canonicalize(path).expect("TAILWATER_BIN names no file");
     }
+    built("tailwater")
+});
+
+/// A program of this workspace, by its path under `target/PROFILE`.
+fn built(name: &str) -> PathBuf {
     // Tests are in target/PROFILE/deps, and binaries one level up.
     let this = env::current_exe().expect("cannot find this executable");
-    let binary =
-        this.ancestors().skip(1).take(2).map(|dir| dir.join("tailwater")).find(|path| path.is_file());
-    let binary = binary.unwrap_or_else(|| panic!("the server is not built: {BUILD_HINT}"));
+    let binary = this.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
+    let binary = binary.unwrap_or_else(|| panic!("{name} is not built: {BUILD_HINT}"));
     if let Some(source) = newer_source(&binary) {
-        panic!("the server's binary is older than {source}: {BUILD_HINT}");
+        panic!("the binary {name} is older than {source}: {BUILD_HINT}");
     }
     binary
-});
+}
 
 /// Cargo does not rebuild one package's binary for another's tests, which would then test old code.
 fn newer_source(binary: &Path) -> Option<String> {
@@ -44,6 +48,11 @@ pub fn tailwater() -> Command {
         }
     }
     command
+}
+
+/// One of the programs in `producer/examples`.
+pub fn example(name: &str) -> Command {
+    Command::new(built(&format!("examples/{name}")))
 }
 
 /// Node.js in `conformance/`, where it finds the pinned npm packages.
