@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use serde_json::json;
-use tailwater_conformance::{JSON, Setup, on_each_setup, on_each_store};
+use tailwater_conformance::{Deployment, JSON, Setup, eventually, on_each_setup, on_each_store};
 
 use crate::kit::{
     LONG, SHORT, Subscription, ack, cursor, done, pull_wake, start, subscribe_to_pull, wake_event,
@@ -13,6 +13,7 @@ on_each_store!(
     acks_move_cursors_forward_and_to_real_places_only,
     ephemeral_and_inherited_data_is_not_work,
     a_new_life_of_a_stream_is_read_from_its_start,
+    a_cursor_that_retention_overtakes_moves_to_the_new_start,
     a_missing_wake_stream_is_reported_and_retried,
 );
 
@@ -113,6 +114,25 @@ async fn a_new_life_of_a_stream_is_read_from_its_start(setup: Setup) {
     let wake = subscription.claim().await;
     let from = wake["streams"][0]["acked_offset"].as_str().unwrap();
     assert_eq!(stream.get(&format!("offset={from}")).await.expect(200).messages(), [5]);
+}
+
+async fn a_cursor_that_retention_overtakes_moves_to_the_new_start(setup: Setup) {
+    let rules = r#"streams.rules = [{ glob = "events/*", retention = { max_bytes = 8 } }]"#;
+    let server = Deployment::with_config(setup, rules).await;
+    let (subscription, _) = subscribe_to_pull(&server, LONG).await;
+    let stream = server.create("events/a", JSON).await;
+    let trimmed = stream.append("100").await;
+    let wake = subscription.claim().await;
+    for message in ["101", "102", "103", "104"] {
+        stream.append(message).await;
+    }
+    let read = async |offset: &str| stream.get(&format!("offset={offset}")).await;
+    eventually("retention has trimmed all it will", async || read("-1").await.messages() == [103, 104]).await;
+    read(&trimmed).await.expect_error(410, "OFFSET_TRIMMED");
+    assert_eq!(subscription.report("ack", &wake, done(&wake)).await.expect(200).json()["next_wake"], true);
+
+    let wake = subscription.claim().await;
+    assert_eq!(read(wake["streams"][0]["acked_offset"].as_str().unwrap()).await.messages(), [103, 104]);
 }
 
 async fn a_missing_wake_stream_is_reported_and_retried(setup: Setup) {

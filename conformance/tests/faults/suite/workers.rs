@@ -27,6 +27,10 @@ struct Record {
 }
 
 impl Record {
+    fn workers(&self) -> usize {
+        BTreeSet::from_iter(self.holders.values()).len()
+    }
+
     fn holds(&mut self, generation: u64, worker: &str) {
         let holder = self.holders.entry(generation).or_insert_with(|| worker.to_owned());
         assert_eq!(holder, worker, "generation {generation} had two holders");
@@ -36,7 +40,8 @@ impl Record {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn every_message_is_processed_and_no_stale_worker_moves_a_cursor() {
     let kinds = &[Fault::Kill, Fault::DatabaseCrash, Fault::DroppedReplies, Fault::RollingRestart];
-    let plan = Plan { seed: setting("FAULTS_SEED", 1), kinds, faults: 8, messages: 2000 };
+    let plan =
+        Plan { seed: setting("FAULTS_SEED", 1), kinds, faults: setting("FAULTS_COUNT", 16), messages: 2000 };
     let (mut cluster, mut load) = (Cluster::start(3, plan.seed).await, Load::new(plan.seed));
     let front = Endpoint::new(cluster.front.url());
 
@@ -55,7 +60,11 @@ async fn every_message_is_processed_and_no_stale_worker_moves_a_cursor() {
         select_all((0..3).map(|number| Box::pin(crashing_worker(&front, &record, plan.seed + number))));
     let judged = async {
         let faults = async {
-            eventually("a stale worker has been fenced", async || record.lock().fenced > 0).await;
+            eventually("the workers compete, and a stale one has been fenced", async || {
+                let record = record.lock();
+                record.fenced > 0 && record.workers() > 2
+            })
+            .await;
             run(&plan, &mut cluster, load).await;
         };
         tokio::select! {
@@ -81,14 +90,12 @@ async fn every_message_is_processed_and_no_stale_worker_moves_a_cursor() {
         let wrong: Vec<_> = stored.symmetric_difference(&record.processed[path]).take(10).collect();
         assert!(wrong.is_empty(), "{path}: these were stored or processed, but not both: {wrong:?}");
     }
-    let workers: BTreeSet<_> = record.holders.values().collect();
     println!(
         "{} generations, {} workers, {} stale acks fenced",
         record.holders.len(),
-        workers.len(),
+        record.workers(),
         record.fenced
     );
-    assert!(workers.len() > 2, "the workers did not compete");
 }
 
 /// The library's worker, dropped without warning every so often.

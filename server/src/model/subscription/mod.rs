@@ -5,6 +5,8 @@ mod keys;
 mod lease;
 mod link;
 pub mod target;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use definition::{Definition, Delivery, Name, Terms, stream_paths};

@@ -19,6 +19,7 @@ macro_rules! on_each_store {
 
 mod reads;
 mod sharing;
+mod subscriptions;
 mod upkeep;
 mod writes;
 
