@@ -206,7 +206,7 @@ impl Default for Limits {
             wakes_per_second: 500,
             bytes_in_flight: 96 * MIB,
             read_buffer_bytes: 64 * MIB,
-            live_buffer_bytes: 32 * MIB,
+            live_buffer_bytes: 64 * MIB,
             read_cache_bytes: 128 * MIB,
             head_cache_bytes: 64 * MIB,
             ephemeral_bytes: 256 * MIB,

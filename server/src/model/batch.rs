@@ -101,6 +101,9 @@ pub struct Batch<'a> {
     pub(super) rules: &'a Rules,
     pub(super) moment: Moment,
     pub(super) random: fastrand::Rng,
+    /// Counts up from the time in microseconds, so that a new stream never takes the id of a deleted one
+    /// whose rows are still to be freed. The primary key stops two batches that began at the same instant.
+    pub(super) next_id: StreamId,
     /// `None` for a path that is known to be free. A path that is absent was not loaded.
     pub(super) streams: HashMap<StreamPath, Option<Change>>,
     pub(super) producers: HashMap<(StreamId, Bytes), ProducerState>,
@@ -111,10 +114,12 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// `seed` must be fresh randomness: ids, versions and history tokens come from it.
     pub fn new(rules: &'a Rules, moment: Moment, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
         Self {
             rules,
             moment,
-            random: fastrand::Rng::with_seed(seed),
+            next_id: (moment.now << 11) + random.i64(0..1 << 11),
+            random,
             streams: HashMap::default(),
             producers: HashMap::default(),
             removed: Vec::new(),

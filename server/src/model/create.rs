@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Ancestor, Batch, Change, ContentType, Head, History, Lifetime, Mark, Mode, Offset, Origin, Outcome,
-    Payload, Position, Refusal, SECOND, Spec, Start, StreamId, StreamPath, Verdict,
+    Payload, Position, Refusal, Spec, Start, StreamId, StreamPath, Verdict,
 };
 
 #[derive(Debug)]
@@ -104,8 +104,7 @@ impl Batch<'_> {
             .or(policy.ttl_seconds.map(Lifetime::Idle));
         let content_type = create.content_type.as_ref().or(inherited.map(|spec| &spec.content_type));
         let spec = Spec {
-            // The time leads, which keeps the index entries of recent streams together.
-            id: (now / SECOND) << 29 | self.random.i64(0..1 << 29),
+            id: self.next_id,
             path: path.clone(),
             content_type: content_type.cloned().unwrap_or_default(),
             mode: create.mode.unwrap_or(policy.mode),
@@ -114,6 +113,7 @@ impl Batch<'_> {
             lifetime_implied: create.lifetime.is_none(),
             origin: source.map(|(source, fork, point)| origin(source, fork, point)),
         };
+        self.next_id += 1;
         let mut head = Head {
             spec: Arc::new(spec),
             version: 0,

@@ -242,7 +242,9 @@ impl Session {
             control.write(&mut out);
             (out, data_len)
         })?;
-        if !self.encoder.skip_if_plain(data) {
+        // With another cursor the frame must be copied, which a large one is not worth.
+        let is_usable = frame.cursor == control.cursor || frame.bytes.len() <= 2 * SMALL_BYTES;
+        if !(is_usable && self.encoder.skip_if_plain(data)) {
             return None;
         }
         self.finish_event(delivery);

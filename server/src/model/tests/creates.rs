@@ -134,3 +134,17 @@ fn a_fork_needs_the_same_type_a_point_and_a_short_chain() {
     world.create("b", world.fork_of("a")).unwrap();
     assert_eq!(world.create("c", world.fork_of("b")), Err(Refusal::ForkTooDeep { max_depth: 2 }));
 }
+
+#[test]
+fn a_new_stream_never_takes_the_id_of_an_earlier_one() {
+    let mut world = World::new("");
+    let mut last = 0;
+    for _ in 0..100 {
+        world.batch(&[("a", create(TEXT).into()), ("b", create(TEXT).into())]);
+        let [a, b] = ["a", "b"].map(|name| world.heads[&path(name)].id());
+        assert!(last < a && a < b);
+        last = b;
+        world.batch(&[("a", Op::Delete), ("b", Op::Delete)]);
+        world.moment.now += 2;
+    }
+}

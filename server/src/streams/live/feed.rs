@@ -17,6 +17,8 @@ use crate::{
 };
 
 const PAGE_BYTES: i64 = 256 << 10;
+/// Of durable pages. Ephemeral ones are bounded only by the hub's budget, since a reader that has to load
+/// a large one for itself may not find the memory before it is dropped.
 const MAX_BYTES: i64 = 4 << 20;
 const MAX_PAGES: usize = 512;
 /// Short enough that no ephemeral message is served from a page much after its window has ended.
@@ -35,9 +37,13 @@ struct State {
     ended: Option<Refusal>,
 }
 
+fn weight(page: &Page) -> i64 {
+    if page.has_ephemeral { 0 } else { page.len }
+}
+
 impl State {
     fn push(&mut self, page: Page) {
-        self.bytes += page.len;
+        self.bytes += weight(&page);
         self.pages.push_back((Instant::now(), Arc::new(page)));
         self.drop_old_pages();
     }
@@ -46,7 +52,7 @@ impl State {
         while let Some((made, page)) = self.pages.front()
             && (self.bytes > MAX_BYTES || self.pages.len() > MAX_PAGES || made.elapsed() > PAGE_LIFE)
         {
-            self.bytes -= page.len;
+            self.bytes -= weight(page);
             self.pages.pop_front();
         }
     }
@@ -85,18 +91,25 @@ impl Feed {
         self.poke.notify_one();
     }
 
-    /// `version` is `None` for a stream that has ended.
-    pub fn poke_unless_at(&self, version: Option<i64>) {
+    /// `version` is `None` for a stream that has ended. Returns whether it poked.
+    pub fn poke_unless_at(&self, version: Option<i64>) -> bool {
         let state = self.state.borrow();
-        if version != state.ended.is_none().then_some(state.head.version) {
+        let differs = version != state.ended.is_none().then_some(state.head.version);
+        if differs {
             self.poke();
         }
+        differs
     }
 
     pub fn subscribe(self: &Arc<Self>, head: &Head, loaded_at: Instant) -> Subscription {
         *self.last_read.lock() = Instant::now();
-        self.poke_unless_at(Some(head.version));
-        Subscription { state: self.state.subscribe(), newer_than: Some(loaded_at), _feed: self.clone() }
+        // One look settles both, or a commit in between would leave the reader waiting for a poke never sent.
+        let is_level = !self.poke_unless_at(Some(head.version));
+        Subscription {
+            state: self.state.subscribe(),
+            newer_than: (!is_level).then_some(loaded_at),
+            _feed: self.clone(),
+        }
     }
 
     /// Returns whether the feed is still wanted.
@@ -219,7 +232,7 @@ fn limits(page_messages: i64) -> PageLimits {
 
 /// What was appended between two heads, as far as a feed can keep it.
 async fn load_pages(streams: &Streams, known: &Head, head: &Arc<Head>) -> Result<Vec<Page>, Failure> {
-    let backlog = head.tail.position - known.tail.position + head.ephemeral_bytes - known.ephemeral_bytes;
+    let backlog = head.tail.position - known.tail.position;
     let (mut pages, mut at, budget) = (Vec::new(), known.tail, &streams.hub.budget);
     while backlog <= MAX_BYTES && at.point() < head.tail.point() {
         let page =

@@ -118,7 +118,9 @@ pub async fn watch_feeds(streams: Arc<Streams>) {
         match timeout(CHECK_TIMEOUT, streams.store.versions(&ids)).await {
             Ok(Ok(versions)) => {
                 let versions: HashMap<_, _> = versions.into_iter().collect();
-                feeds.iter().for_each(|feed| feed.poke_unless_at(versions.get(&feed.stream()).copied()));
+                for feed in feeds {
+                    feed.poke_unless_at(versions.get(&feed.stream()).copied());
+                }
             }
             // A connection that died unnoticed must not cost a whole interval.
             _ => {

@@ -4,6 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
+use tokio::time::Instant;
 
 use super::demand::Demand;
 use crate::{
@@ -16,6 +17,10 @@ use crate::{
 /// A read of this size is allowed without room in the budget, so that readers who have stalled with all
 /// of it slow the others down but never stop them.
 pub(super) const SMALL_READ: usize = 32 << 10;
+
+/// Too short for a restore or a failover, and new appends after it. A page that has taken longer could find
+/// other data at its positions, so its further slices are checked against the stream's history.
+const HEAD_TRUST: Duration = Duration::from_millis(250);
 
 /// The history token makes the key mean the same bytes for good, even across a restore.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -77,27 +82,44 @@ impl Data {
         let (mut bytes, mut start) = (Vec::new(), range.start);
         while start < range.end {
             let end = head.holder(start).end.min(range.end);
-            bytes.extend_from_slice(&self.read(head, start..end).await?);
+            bytes.extend_from_slice(&self.read(head, start..end, Instant::now()).await?);
             start = end;
         }
         Ok(bytes)
     }
 
     /// All of `range`, which one stream must hold. Readers who ask at once share a query.
-    pub(super) async fn read(&self, head: &Head, range: Range<Position>) -> Result<Bytes, Failure> {
+    pub(super) async fn read(
+        &self,
+        head: &Head,
+        range: Range<Position>,
+        planned_at: Instant,
+    ) -> Result<Bytes, Failure> {
         let key = key(head, range);
         if let Some(bytes) = self.cache.get(&key) {
             return Ok(bytes);
         }
-        if !self.demand.admits(&key, (key.range.end - key.range.start) as u64) {
-            return self.load(&key).await;
+        let load = self.load(head, &key, planned_at);
+        match self.demand.admits(&key, (key.range.end - key.range.start) as u64) {
+            true => self.cache.get_or_insert_async(&key, load).await,
+            false => load.await,
         }
-        self.cache.get_or_insert_async(&key, self.load(&key)).await
     }
 
-    async fn load(&self, key: &RangeKey) -> Result<Bytes, Failure> {
+    async fn load(&self, head: &Head, key: &RangeKey, planned_at: Instant) -> Result<Bytes, Failure> {
         let bytes = patiently(self.wait, || self.store.read(key.holder, key.range.clone())).await?;
-        if bytes.len() as i64 == key.range.end - key.range.start { Ok(bytes) } else { Err(Failure::Vanished) }
+        let is_whole = bytes.len() as i64 == key.range.end - key.range.start;
+        if is_whole && (planned_at.elapsed() < HEAD_TRUST || self.has_same_history(head, key).await?) {
+            Ok(bytes)
+        } else {
+            Err(Failure::Vanished)
+        }
+    }
+
+    async fn has_same_history(&self, head: &Head, key: &RangeKey) -> Result<bool, Failure> {
+        let snapshot =
+            patiently(self.wait, || self.store.heads(std::slice::from_ref(&head.spec.path))).await?;
+        Ok(snapshot.heads.iter().any(|now| now.history.covers(key.token, key.range.end)))
     }
 
     pub(super) fn cached(&self, head: &Head, range: Range<Position>) -> Option<Bytes> {

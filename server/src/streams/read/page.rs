@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use crate::{
     model::{Change, Format, Head, Mark, Position, utf8},
@@ -54,6 +55,7 @@ pub struct Page {
     /// Nothing that could be sent was left out.
     pub up_to_date: bool,
     pub(super) parts: Vec<Part>,
+    pub(in crate::streams) planned_at: Instant,
     /// For a page that a feed shares: the memory that frames may take, and one as text and one as base64.
     frames: Option<(Budget, [OnceLock<Option<Frame>>; 2])>,
 }
@@ -70,6 +72,7 @@ impl Page {
             has_ephemeral: false,
             up_to_date: false,
             parts: Vec::new(),
+            planned_at: Instant::now(),
             frames: None,
         }
     }

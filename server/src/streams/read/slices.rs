@@ -87,8 +87,10 @@ impl Slices {
         let slice = match self.data.cached(head, start..end) {
             Some(bytes) => Slice::Ready(charge(bytes)),
             None => {
-                let (data, head) = (self.data.clone(), head.clone());
-                Slice::Loading(tokio::spawn(async move { data.read(&head, start..end).await.map(charge) }))
+                let (data, head, planned_at) = (self.data.clone(), head.clone(), self.page.planned_at);
+                Slice::Loading(tokio::spawn(async move {
+                    data.read(&head, start..end, planned_at).await.map(charge)
+                }))
             }
         };
         Some((slice, end))

@@ -79,3 +79,18 @@ async fn a_page_whose_rows_have_gone_fails_instead_of_ending_early() {
     assert_eq!(node.execute("DELETE FROM chunks WHERE position = 8000").await, 1);
     assert_eq!(reader.slices(&delivery.page).next().await, Some(Err(Failure::Vanished)));
 }
+
+#[tokio::test]
+async fn a_slow_page_is_not_finished_with_data_written_after_a_restore() {
+    let node = Node::start().await;
+    node.create("s", create(TEXT)).await;
+    node.append("s", append(TEXT, "lost")).await;
+    let mut reader = node.streams.read(&path("s"), Start::Beginning).await.unwrap();
+    let mut page = reader.page(LARGE_PAGE).await.unwrap().page;
+    Arc::get_mut(&mut page).unwrap().planned_at -= Duration::from_secs(1);
+    assert_eq!(reader.slices(&page).next().await, Some(Ok("lost".into())));
+
+    node.execute("DELETE FROM chunks; UPDATE streams SET tail = 0, tail_messages = 0, boot = boot / 2").await;
+    node.append("s", append(TEXT, "anew")).await;
+    assert_eq!(reader.slices(&page).next().await, Some(Err(Failure::Vanished)));
+}

@@ -10,7 +10,7 @@ use quick_cache::{Weighter, unsync::Cache};
 use tokio::time::Instant;
 
 use super::Job;
-use crate::model::{Batch, Change, Head, Micros, Moment, Op, ProducerState, Rules, StreamPath, micros};
+use crate::model::{Batch, Change, Head, Moment, Op, ProducerState, Rules, StreamPath, micros};
 
 const MAX_PRODUCERS: usize = 1024;
 /// After another writer has moved a head, this many batches in a row must find it unmoved before it is
@@ -18,6 +18,9 @@ const MAX_PRODUCERS: usize = 1024;
 const DISTRUST: u8 = 8;
 /// How long the database's clock may be estimated from this machine's.
 const CLOCK_TRUST: Duration = Duration::from_secs(10);
+
+/// An estimate that is behind shortens TTLs and the life of ephemeral messages by as much.
+const MAX_CLOCK_LAG: Duration = Duration::from_millis(50);
 
 struct Entry {
     head: Head,
@@ -51,8 +54,9 @@ impl HeadCache {
         Self { entries: Cache::with_weighter(bytes / 1024, bytes as u64, ByMemory), clock: None }
     }
 
-    pub fn set_clock(&mut self, now: Micros, boot: i64) {
-        self.clock = Some((Moment { now, boot }, Instant::now()));
+    /// The database read its clock at some time between `asked_at` and now.
+    pub fn set_clock(&mut self, moment: Moment, asked_at: Instant) {
+        self.clock = (asked_at.elapsed() <= MAX_CLOCK_LAG).then(|| (moment, Instant::now()));
     }
 
     /// A batch loaded from memory, if the jobs are all appends and all that they need is remembered.
@@ -138,5 +142,20 @@ impl Entry {
                 self.producer_bytes += bytes;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_is_not_estimated_from_a_statement_that_stalled() {
+        let (mut cache, rules, moment) =
+            (HeadCache::new(1 << 20), Rules::default(), Moment { now: 1, boot: 1 });
+        cache.set_clock(moment, Instant::now() + CLOCK_TRUST);
+        assert!(cache.batch(&[], &rules, 0).is_some());
+        cache.set_clock(moment, Instant::now() - 2 * MAX_CLOCK_LAG);
+        assert!(cache.batch(&[], &rules, 0).is_none());
     }
 }

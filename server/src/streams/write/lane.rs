@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{Job, cache::HeadCache};
 use crate::{
-    model::{Batch, Changes, Op, Outcome, StreamPath, Verdict},
+    model::{Batch, Changes, Moment, Op, Outcome, StreamPath, Verdict},
     store::{IfBusy, Receipt, StoreError, Writer},
     streams::{Failure, Streams, failure::Backoff},
 };
@@ -182,8 +182,9 @@ impl Lane {
     async fn load_and_decide(&mut self, jobs: &[Job], if_busy: IfBusy) -> Result<Decided, StoreError> {
         let paths: HashSet<_> = jobs.iter().flat_map(Job::paths).collect();
         let paths: Vec<_> = paths.into_iter().cloned().collect();
+        let asked_at = Instant::now();
         let locked = self.writer.lock(&paths, if_busy).await?;
-        self.cache.set_clock(locked.moment.now, locked.moment.boot);
+        self.cache.set_clock(locked.moment, asked_at);
         let busy: HashSet<StreamPath> = locked.busy.into_iter().collect();
         let mut heads: HashMap<_, _> =
             locked.heads.into_iter().map(|head| (head.spec.path.clone(), head)).collect();
@@ -223,7 +224,7 @@ impl Lane {
         }
         self.max_jobs = MAX_BATCH_JOBS.min(self.max_jobs * 2);
         if let Some(now) = receipt.now {
-            self.cache.set_clock(now, changes.moment.boot);
+            self.cache.set_clock(Moment { now, ..changes.moment }, sent_at);
         }
         let missed: HashSet<_> = receipt.missed.iter().collect();
         let missed = changes.streams.extract_if(.., |change| missed.contains(&change.head.id()));
