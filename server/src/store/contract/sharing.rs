@@ -7,7 +7,7 @@ use tailwater_conformance::{eventually, within};
 use super::*;
 
 #[tokio::test]
-async fn a_held_head_is_waited_for_briefly_or_skipped() {
+async fn a_held_head_is_waited_for_briefly_read_past_or_skipped() {
     let mut subject = Subject::postgres().await;
     subject.stream("held", &[]).await;
     subject.stream("other", &[]).await;
@@ -19,6 +19,9 @@ async fn a_held_head_is_waited_for_briefly_or_skipped() {
     assert!(matches!(writer.lock(&paths, IfBusy::Wait).await, Err(StoreError::Contended)));
     assert!(matches!(writer.swap(&guess).await, Err(StoreError::Contended)));
     assert!(!writer.in_doubt());
+    let mut seen = writer.lock(&paths, IfBusy::Ignore).await.unwrap().heads;
+    seen.sort_by_key(|head| head.spec.path.clone());
+    assert_eq!(names(&seen), ["held", "other"]);
     let locked = writer.lock(&paths, IfBusy::Skip).await.unwrap();
     assert_eq!((names(&locked.heads), locked.busy), (vec!["other"], vec![path("held")]));
 }

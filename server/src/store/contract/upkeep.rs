@@ -86,7 +86,12 @@ async fn only_rows_wholly_within_a_range_are_freed(mut subject: Subject) {
     let (stream, other) = (subject.stream("s", &parts).await, subject.stream("other", &parts).await);
     for (freed, left) in [(2, "\0a\0dé"), (1, "\0aé"), (0, "\0aé")] {
         assert_eq!(subject.store.free_chunks(stream, 1..9, 2).await.unwrap(), freed);
-        assert_eq!(subject.data(stream).await, left);
+        let mut rows = Vec::new();
+        for start in (0..10).step_by(2) {
+            rows.extend(subject.store.read(stream, start..start + 2).await.unwrap());
+        }
+        assert_eq!(rows, left.as_bytes());
+        assert!(subject.store.read(stream, 0..10).await.unwrap().len() <= left.len());
     }
     assert!(subject.store.read(stream, 3..7).await.unwrap().is_empty());
     assert_eq!(subject.store.free_chunks(stream, 0..Garbage::WHOLE_STREAM, 9).await.unwrap(), 2);

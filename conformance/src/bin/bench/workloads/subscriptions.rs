@@ -19,14 +19,8 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     let watched = on_postgres(bench, Shape::plain(streams, connections)).await?;
     let mut connection = watched.server.target().connect().await?;
     connection.create(WAKES, JSON).await?;
-    if let Err(refusal) = subscribe(&watched, &mut connection, 0).await {
-        bench
-            .report
-            .note(format!("Subscriptions were not measured, since the server refused one: {refusal:#}"));
-        return Ok(());
-    }
     let each = async |connection: &mut Connection, stream| subscribe(&watched, connection, stream).await;
-    for_each(watched.server.target(), 1..streams, each).await?;
+    for_each(watched.server.target(), 0..streams, each).await?;
 
     let unwatched = on_postgres(bench, watched.shape).await?;
     let mut cases = [("none".to_owned(), unwatched), (counted(streams, "subscription"), watched)];
