@@ -62,8 +62,10 @@ impl WebhookKeys {
 #[cfg(test)]
 mod tests {
     use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+    use proptest::prelude::*;
 
     use super::*;
+    use crate::testing::seeded;
 
     #[test]
     fn only_the_signed_body_passes_and_only_for_five_minutes() {
@@ -85,5 +87,21 @@ mod tests {
         assert!(
             WebhookKeys::from_jwks("{\"keys\":[]}").is_err() && WebhookKeys::from_jwks("<html>").is_err()
         );
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_header_passes_only_as_it_was_signed(body: Vec<u8>, at: prop::sample::Index, other in "[A-Za-z0-9=é]{0,2}") {
+            let pair = Ed25519KeyPair::from_seed_unchecked(&[1; 32]).unwrap();
+            let keys = WebhookKeys(vec![("k".into(), pair.public_key().as_ref().to_vec())]);
+            let header = format!("t=1000,kid=k,ed25519={}", BASE64.encode(pair.sign(&[b"1000.", &body[..]].concat())));
+            prop_assert_eq!(keys.verify_at(header.as_bytes(), &body, 1000), Ok(()));
+
+            let (mut changed, at) = (header.clone(), at.index(header.len()));
+            changed.replace_range(at..=at, &other);
+            prop_assert_eq!(keys.verify_at(changed.as_bytes(), &body, 1000).is_ok(), changed == header);
+        }
     }
 }

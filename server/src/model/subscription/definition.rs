@@ -194,3 +194,33 @@ impl Definition {
         BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, parts.to_string().as_bytes()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_name_survives_its_url_or_is_refused(text in "[a./%é \n]{0,4}") {
+            let is_valid = !matches!(&*text, "" | "." | "..") && !text.contains('\n');
+            let name = Name::stored(&text);
+            prop_assert_eq!(Name::from_url(&name.to_url().to_string()).ok(), is_valid.then_some(name));
+        }
+
+        #[test]
+        fn the_order_and_repeats_of_streams_make_no_difference(streams in prop::collection::vec("[ab](/é)?", 1..5)) {
+            let parse = |streams: Vec<&String>| {
+                let body = serde_json::json!({ "type": "pull-wake", "wake_stream": "wakes", "streams": streams });
+                Definition::parse(body.to_string().as_bytes(), 99, false).unwrap()
+            };
+            let definition = parse(streams.iter().collect());
+            prop_assert_eq!(definition.streams.len(), streams.iter().collect::<BTreeSet<_>>().len());
+            prop_assert_eq!(parse(streams.iter().rev().chain(&streams).collect()), definition);
+        }
+    }
+}

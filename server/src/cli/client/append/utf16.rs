@@ -61,3 +61,27 @@ impl Transcoder {
         text
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_text_comes_out_as_utf8_in_chunks_of_any_size(text in "(?s).{0,12}", size in 1..9usize) {
+            let text = format!("\u{FEFF}{text}");
+            let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+            for input in [text.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+                let mut transcoder = Transcoder::default();
+                let output: Vec<_> = input.chunks(size).flat_map(|chunk| transcoder.feed(chunk).into_owned()).collect();
+                prop_assert_eq!(output, text.as_bytes());
+                prop_assert!(transcoder.finish().is_empty());
+            }
+        }
+    }
+}
