@@ -1,9 +1,10 @@
 //! The faults. Each makes sure that it really hit, and repairs what it broke.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use tailwater_conformance::{JSON, Step, eventually};
-use tokio::time::sleep;
+use tailwater_conformance::{Caught, JSON, Step, eventually};
+use tokio::time::{sleep, timeout};
 
 use super::cluster::Cluster;
 use super::load::Load;
@@ -52,13 +53,16 @@ impl Fault {
             Self::Freeze => freeze(cluster, load, victim, random.bool()).await,
             Self::DatabaseCrash => crash_database(cluster, victim).await,
             Self::TerminatedBackEnds => terminate_back_ends(cluster).await,
-            // A swap is refused when its heads are busy. That is no commit, so another is caught.
+            // Several, since a batch that held only producers' appends could be repeated without harm.
             Self::CutAfter(step) => {
-                let link = &cluster.links[victim];
-                eventually("a commit loses its reply", async || link.catch(step).await.deliver().await).await;
+                for _ in 0..3 {
+                    // A swap is refused when its heads are busy. That is no commit, so another is caught.
+                    let commits = async || catch(cluster, load, victim, step).await.deliver().await;
+                    eventually("a commit loses its reply", commits).await;
+                }
             }
             Self::Delayed(step) => {
-                let mut caught = cluster.links[victim].catch(step).await;
+                let mut caught = catch(cluster, load, victim, step).await;
                 caught.hang_up_on_node().await;
                 sleep(moment).await;
                 caught.deliver().await;
@@ -78,6 +82,21 @@ impl Fault {
             }
         }
     }
+}
+
+/// A node swaps only if no stream of the batch is written elsewhere, which on a busy machine is rare.
+async fn catch(cluster: &Cluster, load: &Load, victim: usize, step: Step) -> Caught {
+    let mut caught = pin!(cluster.links[victim].catch(step));
+    match timeout(Duration::from_millis(200), &mut caught).await {
+        Ok(caught) => caught,
+        Err(_) if step == Step::Swap => load.with_only(pinned_writer(victim), caught).await,
+        Err(_) => caught.await,
+    }
+}
+
+/// The name of the writer whose stream no other node writes.
+pub fn pinned_writer(node: usize) -> String {
+    format!("pinned-{node}-writer")
 }
 
 async fn kill(cluster: &mut Cluster, victim: usize, commit_arrives: bool) {

@@ -64,7 +64,7 @@ async fn every_fault_leaves_a_true_history() {
     for (n, (node, mode)) in cluster.nodes.iter().zip([CatchUp, LongPoll, Sse]).enumerate() {
         let path = format!("pinned-{n}");
         load.create(front, &path).await;
-        workloads::plain_writer(&mut load, &format!("{path}-writer"), node, &path);
+        workloads::plain_writer(&mut load, &faults::pinned_writer(n), node, &path);
         workloads::reader(&mut load, front, &path, mode);
     }
     run(&plan, &mut cluster, load).await;

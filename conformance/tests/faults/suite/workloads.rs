@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tailwater_conformance::{Endpoint, JSON};
-use tailwater_producer::{ReadMode, Ticket};
+use tailwater_producer::{ReadMode, Result, Ticket};
 use tokio::sync::mpsc;
 
 use super::history::{Checkpoint, Fate, Id, Reading, Write};
@@ -16,27 +16,34 @@ const PACE: Duration = Duration::from_millis(40);
 pub fn producer(load: &mut Load, name: &str, endpoint: &Endpoint, path: &'static str, burst: u64) {
     let settings = handle(endpoint, path).producer(name).max_batch_bytes(burst as usize * 6);
     load.writer(name.into(), async move |mut actor| {
-        let (sender, mut bursts) = mpsc::channel::<(Write, Ticket)>(16);
+        let (sender, mut bursts) = mpsc::channel::<(Write, Result<Ticket>)>(16);
         let recorder = actor.clone();
         let record = async move {
+            let mut outcome = Ok(());
             while let Some((write, ticket)) = bursts.recv().await {
-                let ack = ticket.await.unwrap_or_else(|error| panic!("{} stopped: {error:?}", recorder.name));
-                let offset = ack.offset.map(|offset| offset.as_str().to_owned());
-                recorder.history().end_write(path, write, Fate::Stored(offset));
+                let ack = async { ticket?.await }.await;
+                let fate = match &ack {
+                    Ok(ack) => Fate::Stored(ack.offset.as_ref().map(|offset| offset.as_str().to_owned())),
+                    Err(_) => Fate::Unknown,
+                };
+                recorder.history().end_write(path, write, fate);
+                outcome = outcome.and(ack.map(drop));
             }
+            outcome.unwrap_or_else(|error| panic!("{} stopped: {error:?}", recorder.name));
         };
         let append = async move {
-            let mut producer = settings.clone().build().unwrap();
-            while actor.goes_on_after(PACE).await {
+            let (mut producer, mut works) = (settings.clone().build().unwrap(), true);
+            while works && actor.goes_on_after(PACE).await {
                 let messages = actor.random.u64(1..2 * burst);
                 let write = actor.history().begin_write(&actor.name, messages, false);
-                let mut ticket = None;
-                for id in write.ids.clone() {
-                    ticket = Some(producer.append_json(&id).await.unwrap());
+                // A ticket speaks for all earlier messages too.
+                let mut ticket = producer.append_json(&write.ids.start).await;
+                for id in write.ids.clone().skip(1) {
+                    ticket = producer.append_json(&id).await;
                 }
-                sender.send((write, ticket.unwrap())).await.unwrap();
-                if actor.random.u8(..50) == 0 {
-                    producer.close().await.unwrap();
+                works = ticket.is_ok();
+                sender.send((write, ticket)).await.unwrap();
+                if actor.random.u8(..50) == 0 && producer.close().await.is_ok() {
                     producer = settings.clone().build().unwrap();
                 }
             }
