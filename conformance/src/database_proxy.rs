@@ -24,7 +24,7 @@ pub enum Step {
     Save,
     /// The COMMIT after a [`Step::Save`].
     Commit,
-    /// The statement that saves durable data and commits by itself, against remembered heads.
+    /// The statement that saves durable data and commits by itself, if the heads have not moved.
     Swap,
 }
 

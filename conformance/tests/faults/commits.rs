@@ -29,29 +29,25 @@ impl Proxied {
     /// Creates a stream, and catches an append of "x" to it at `step`.
     pub async fn catch_append(&self, path: &str, step: Step) -> (Stream, Caught, JoinHandle<Reply>) {
         let stream = self.node.create(path, TEXT).await;
+        if step != Step::Swap {
+            // A node locks a head once it finds that another node has moved it.
+            self.database.execute("UPDATE tailwater.streams SET version = version # 1").await;
+        }
         let caught = self.link.catch(step);
-        // A node swaps against the head that it has just saved, unless it must look a producer up.
-        let append =
-            if step == Step::Swap { stream.post("x") } else { stream.post("x").producer("new", 0, 0) };
-        let reply = tokio::spawn(append.into_future());
+        let reply = tokio::spawn(stream.post("x").into_future());
         (stream, caught.await, reply)
     }
 }
 
-/// For a producer, 204 would mean that the node had tried again and met its own batch.
-fn first_success(step: Step) -> u16 {
-    if step == Step::Swap { 204 } else { 200 }
-}
-
 #[tokio::test]
 async fn a_cut_commit_is_stored_once_and_acknowledged() {
-    let server = Proxied::start("").await;
     for step in [Step::Commit, Step::Swap] {
         for arrives in [true, false] {
-            let (stream, mut caught, reply) = server.catch_append(&format!("{step:?}-{arrives}"), step).await;
+            let server = Proxied::start("").await;
+            let (stream, mut caught, reply) = server.catch_append("log", step).await;
             assert!(!arrives || caught.deliver().await);
             drop(caught);
-            let offset = reply.await.unwrap().expect(first_success(step)).offset();
+            let offset = reply.await.unwrap().expect(204).offset();
             assert_eq!((stream.text().await, stream.tail().await), ("x".into(), offset));
         }
     }
@@ -59,11 +55,11 @@ async fn a_cut_commit_is_stored_once_and_acknowledged() {
 
 #[tokio::test]
 async fn a_commit_that_was_settled_as_not_stored_cannot_arrive_later() {
-    let server = Proxied::start("").await;
     for step in [Step::Commit, Step::Swap] {
-        let (stream, mut caught, reply) = server.catch_append(&format!("{step:?}"), step).await;
+        let server = Proxied::start("").await;
+        let (stream, mut caught, reply) = server.catch_append("log", step).await;
         caught.hang_up_on_node().await;
-        reply.await.unwrap().expect(first_success(step));
+        reply.await.unwrap().expect(204);
         assert!(!caught.deliver().await, "the database took the late {step:?}");
         assert_eq!(stream.text().await, "x");
     }
@@ -80,9 +76,9 @@ async fn a_commit_whose_reply_never_comes_is_settled_on_a_new_connection() {
 
 #[tokio::test]
 async fn a_cut_commit_that_cannot_be_settled_is_504() {
-    let server = Proxied::impatient().await;
     for (step, arrives) in [(Step::Commit, true), (Step::Swap, false)] {
-        let (stream, mut caught, reply) = server.catch_append(&format!("{step:?}"), step).await;
+        let server = Proxied::impatient().await;
+        let (stream, mut caught, reply) = server.catch_append("log", step).await;
         server.link.disconnect();
         assert!(!arrives || caught.deliver().await);
         drop(caught);

@@ -2,9 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use tailwater_conformance::{Node, Step, TEXT, eventually};
+use tailwater_conformance::{Caught, Node, Step, TEXT, eventually};
 
 use crate::commits::Proxied;
+
+/// Freezes the node whose request was caught. Returns what must be resumed after the thaw.
+pub async fn freeze_at(node: &Node, mut caught: Caught, in_mid_message: bool) -> Option<Caught> {
+    node.freeze();
+    // Until the thread that took the signal gets to run, the others go on, and could still commit.
+    let status = || std::fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
+    eventually("the node has stopped", async || status().contains("T (stopped)")).await;
+    if in_mid_message {
+        caught.deliver_a_part().await;
+        Some(caught)
+    } else {
+        caught.resume();
+        None
+    }
+}
 
 #[tokio::test]
 async fn a_node_frozen_between_statements_loses_its_locks() {
@@ -23,15 +38,8 @@ async fn writes_go_on_elsewhere(in_mid_message: bool) {
     let healthy = Node::builder().database(&frozen.database).config("[database]\nwriters = 1").start().await;
     let free = healthy.create("free", TEXT).await;
 
-    let (held, mut caught, interrupted) = frozen.catch_append("held", Step::Save).await;
-    frozen.node.freeze();
-    let stalled = if in_mid_message {
-        caught.deliver_a_part().await;
-        Some(caught)
-    } else {
-        caught.resume();
-        None
-    };
+    let (held, caught, interrupted) = frozen.catch_append("held", Step::Save).await;
+    let stalled = freeze_at(&frozen.node, caught, in_mid_message).await;
 
     let (held, began) = (held.via(&healthy), Instant::now());
     let delayed = tokio::spawn(held.post("y").into_future());
@@ -50,6 +58,6 @@ async fn writes_go_on_elsewhere(in_mid_message: bool) {
 
     frozen.node.thaw();
     stalled.into_iter().for_each(|caught| caught.resume());
-    interrupted.await.unwrap().expect(200);
+    interrupted.await.unwrap().expect(204);
     assert_eq!(held.text().await, "yx");
 }

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::cluster::Cluster;
 use super::load::Load;
+use crate::frozen::freeze_at;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Fault {
@@ -84,7 +85,7 @@ impl Fault {
     }
 }
 
-/// A node swaps only if no stream of the batch is written elsewhere, which on a busy machine is rare.
+/// A node stops swapping while other nodes write the same streams, which on a busy machine is always.
 async fn catch(cluster: &Cluster, load: &Load, victim: usize, step: Step) -> Caught {
     let mut caught = pin!(cluster.links[victim].catch(step));
     match timeout(Duration::from_millis(200), &mut caught).await {
@@ -112,15 +113,8 @@ async fn kill(cluster: &mut Cluster, victim: usize, commit_arrives: bool) {
 async fn freeze(cluster: &Cluster, load: &Load, victim: usize, in_mid_message: bool) {
     const ENDED: &str = "ended the database connection of a node that stalled";
     let ended_before = cluster.logged(ENDED);
-    let mut caught = cluster.links[victim].catch(Step::Save).await;
-    cluster.nodes[victim].freeze();
-    let stalled = if in_mid_message {
-        caught.deliver_a_part().await;
-        Some(caught)
-    } else {
-        caught.resume();
-        None
-    };
+    let caught = cluster.links[victim].catch(Step::Save).await;
+    let stalled = freeze_at(&cluster.nodes[victim], caught, in_mid_message).await;
     // Whichever heads the victim holds, another node must get them while it is still frozen.
     let other = &cluster.nodes[(victim + 1) % cluster.nodes.len()];
     let paths: Vec<_> = load.history().streams.keys().cloned().collect();
