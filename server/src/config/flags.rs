@@ -72,6 +72,9 @@ pub struct ServeFlags {
     /// error, warn, info, or debug, which logs every request [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
+    /// Do not serve the inspector at /ui
+    #[arg(long)]
+    no_ui: bool,
 
     /// A service key, which may do everything; repeat it to rotate
     #[arg(long, value_name = "KEY", allow_hyphen_values = true, help_heading = "Access")]
@@ -200,6 +203,7 @@ impl ServeFlags {
         set_maybe(&mut config.metrics_listen, "metrics-listen", self.metrics_listen)?;
         set(&mut config.log_format, "log-format", self.log_format)?;
         set(&mut config.log_level, "log-level", self.log_level)?;
+        set(&mut config.no_ui, "no-ui", self.no_ui.then(|| "true".into()))?;
         set_list(&mut config.api_key, "api-key", self.api_key)?;
         set_maybe(&mut config.api_key_file, "api-key-file", self.api_key_file)?;
         set(&mut config.allow_anonymous, "allow-anonymous", self.allow_anonymous.then(|| "true".into()))?;

@@ -57,6 +57,7 @@ pub struct Config {
     pub log_format: LogFormat,
     #[serde(deserialize_with = "text")]
     pub log_level: LogLevel,
+    pub no_ui: bool,
 
     pub allow_anonymous: bool,
     pub allow_loopback_webhooks: bool,
@@ -96,6 +97,7 @@ impl Default for Config {
             metrics_listen: None,
             log_format: LogFormat::Text,
             log_level: LogLevel(tracing::Level::INFO),
+            no_ui: false,
             allow_anonymous: false,
             allow_loopback_webhooks: false,
             api_key: Vec::new(),

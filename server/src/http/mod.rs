@@ -12,6 +12,7 @@ mod query;
 mod sse;
 mod stream;
 mod subscriptions;
+mod ui;
 
 use std::{
     convert::Infallible,
@@ -134,6 +135,9 @@ impl Site {
         let mut router = health::routes(app, surface);
         if matches!(surface, Surface::Streams) {
             router = router.route("/v1/streams", axum::routing::get(list::list));
+            if !app.config.no_ui {
+                router = router.merge(ui::routes());
+            }
         }
         let router = router
             .merge(subscriptions::routes(surface))
