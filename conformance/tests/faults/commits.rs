@@ -29,12 +29,16 @@ impl Proxied {
     /// Creates a stream, and catches an append of "x" to it at `step`.
     pub async fn catch_append(&self, path: &str, step: Step) -> (Stream, Caught, JoinHandle<Reply>) {
         let stream = self.node.create(path, TEXT).await;
-        if step != Step::Swap {
-            // A node locks a head once it finds that another node has moved it.
-            self.database.execute("UPDATE tailwater.streams SET version = version # 1").await;
-        }
-        let caught = self.link.catch(step);
+        let swap = self.link.catch(Step::Swap);
         let reply = tokio::spawn(stream.post("x").into_future());
+        let swap = swap.await;
+        if step == Step::Swap {
+            return (stream, swap, reply);
+        }
+        // A node locks the head once its swap has found it moved, as if by another node.
+        self.database.execute("UPDATE tailwater.streams SET version = version # 1").await;
+        let caught = self.link.catch(step);
+        swap.resume();
         (stream, caught.await, reply)
     }
 }
