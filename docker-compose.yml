@@ -7,6 +7,8 @@ x-node: &node
   command: ["serve", "--allow-anonymous"]
   environment:
     TAILWATER_DATABASE_URL: postgres://tailwater:tailwater@postgres/tailwater
+    # Without it, a web page that points its own name at 127.0.0.1 would pass for the server's origin.
+    TAILWATER_PUBLIC_URL: http://127.0.0.1:4437
   # A drain can take database_wait and 6 s more. After Docker's default of 10 s it would be killed.
   stop_grace_period: 20s
   depends_on:

@@ -116,7 +116,7 @@ CREATE TABLE tailwater.outbox (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0,
         vacuum_truncate = false); -- truncation would lock publishers out
 
-ALTER TABLE tailwater.outbox ALTER data SET STORAGE EXTERNAL;
+ALTER TABLE tailwater.outbox ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0;
 
 -- Published messages that their streams refused. They stay until someone deletes them.
 CREATE TABLE tailwater.outbox_failures (
@@ -129,6 +129,8 @@ CREATE TABLE tailwater.outbox_failures (
     data         bytea NOT NULL,
     PRIMARY KEY (id, failed_at)
 );
+
+ALTER TABLE tailwater.outbox_failures ALTER data SET STATISTICS 0;
 
 -- One row: the limits of the node that started last, and before that the defaults.
 CREATE TABLE tailwater.outbox_limits (

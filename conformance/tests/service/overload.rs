@@ -35,6 +35,21 @@ async fn bytes_in_flight_are_bounded(http: Http) {
     assert!(stream.text().await == format!("small {large}!{large}"));
 }
 
+#[tokio::test]
+async fn small_bodies_that_stall_leave_room_for_others() {
+    let limits = "[limits]\nmax_append_bytes = '300KiB'\nbytes_in_flight = '400KiB'\nbody_timeout = '1h'";
+    let server = Watched::start(Node::builder().config(limits)).await;
+    let stream = Http::One.client(&server).create("log", TEXT).await;
+    let mut stalled = Vec::new();
+    // Together they are as large as all the memory for small bodies.
+    for count in 1..=10 {
+        let (body, rest) = unfinished("x".repeat(10 << 10));
+        stalled.push((tokio::spawn(stream.post(body).into_future()), rest));
+        server.until("bytes_in_flight", count * (10 << 10)).await;
+    }
+    stream.append("whole").await;
+}
+
 async fn queued_appends_are_bounded(http: Http) {
     const BOUND: usize = 4;
     let database = Database::fresh().await;

@@ -12,7 +12,7 @@ pub struct Origins {
     listed: Vec<String>,
     loopback: bool,
     /// A page can point its own name at 127.0.0.1 and so seem to be the server's own origin. A name in
-    /// `Host` is therefore trusted only where credentials or a gateway stand guard.
+    /// `Host` is therefore trusted only where credentials stand guard, or a gateway whose name is not known.
     trusts_host_names: bool,
 }
 
@@ -28,7 +28,7 @@ impl Origins {
                 || (config.cors_origin.is_empty() && !is_open),
             listed: config.cors_origin.iter().filter_map(exact).chain(own).collect(),
             loopback: config.cors_origin.is_empty(),
-            trusts_host_names: !is_open || config.allow_anonymous,
+            trusts_host_names: !is_open || (config.allow_anonymous && config.public_url.is_none()),
         }
     }
 
@@ -87,6 +87,10 @@ mod tests {
         let (origin, host) = ("http://streams.example:4437", Some("streams.example:4437"));
         assert!(!origins("", true).allows(origin, host));
         assert!(origins("allow_anonymous = true", true).allows(origin, host));
+        assert!(
+            !origins("allow_anonymous = true\npublic_url = 'http://127.0.0.1:4437'", true)
+                .allows(origin, host)
+        );
         assert!(origins("public_url = 'http://streams.example:4437/x'", true).allows(origin, None));
     }
 

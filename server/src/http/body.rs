@@ -18,6 +18,8 @@ use crate::{
 /// Up to this size a body has memory set apart, so that large uploads cannot crowd it out, and its JSON
 /// is parsed in place.
 const SMALL: usize = 64 << 10;
+/// A body that holds memory which large ones need may pause for only this part of its time-out.
+const PAUSES_PER_TIMEOUT: u32 = 6;
 const DISCARD_TIME: Duration = Duration::from_secs(5);
 
 pub struct Bodies {
@@ -68,12 +70,20 @@ impl Bodies {
         }
 
         let (mut data, mut room, mut deadline) = (Vec::new(), None::<Room>, None);
+        let (mut is_large, full) = (false, || ApiError::overloaded("too many bytes are in flight"));
         while !body.is_end_stream() {
             // Most bodies arrive with their headers, and need no timer.
             let frame = match body.frame().now_or_never() {
                 Some(frame) => frame,
                 None => {
-                    let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.timeout);
+                    // Bodies that stall leave half of the small ones' memory to those that arrive whole.
+                    if !is_large && room.is_some() && self.small.used() > self.small.free() {
+                        (room, is_large) = (Some(self.large.try_take(data.len()).ok_or_else(full)?), true);
+                    }
+                    let mut deadline = *deadline.get_or_insert_with(|| Instant::now() + self.timeout);
+                    if is_large {
+                        deadline = deadline.min(Instant::now() + self.timeout / PAUSES_PER_TIMEOUT);
+                    }
                     let late =
                         |_| ApiError::new(ErrorCode::REQUEST_TIMEOUT, "the body did not arrive in time");
                     timeout_at(deadline, body.frame()).await.map_err(late)?
@@ -89,14 +99,15 @@ impl Bodies {
                 return Err(too_large());
             }
             let has_room = match &mut room {
-                Some(room) if (room.size() > SMALL) == (len > SMALL) => room.try_grow(bytes.len()),
+                Some(room) if is_large || len <= SMALL => room.try_grow(bytes.len()),
                 _ => {
-                    room = if len > SMALL { &self.large } else { &self.small }.try_take(len);
+                    is_large = len > SMALL;
+                    room = if is_large { &self.large } else { &self.small }.try_take(len);
                     room.is_some()
                 }
             };
             if !has_room {
-                return Err(ApiError::overloaded("too many bytes are in flight"));
+                return Err(full());
             }
             if len > data.capacity() {
                 // Grows by steps toward the announced size, and ends on it exactly.
@@ -110,14 +121,22 @@ impl Bodies {
     }
 
     /// The inner refusal is for the decision to give, after those that outrank it.
-    pub async fn parse(&self, data: Vec<u8>, format: Format) -> Result<Result<Payload, Refusal>, Failure> {
+    pub async fn parse(
+        &self,
+        data: Vec<u8>,
+        room: &mut Option<Room>,
+        format: Format,
+    ) -> Result<Result<Payload, Refusal>, Failure> {
         let max_depth = self.max_json_depth;
         if format != Format::Json || data.len() <= SMALL {
             return Ok(Payload::parse(data, format, max_depth));
         }
-        tokio::task::spawn_blocking(move || Payload::parse(data, format, max_depth))
-            .await
-            .map_err(|_| Failure::Unavailable)
+        // The parse goes on even if the client leaves, so the memory stays taken with it.
+        let held = room.take();
+        let parsing = tokio::task::spawn_blocking(move || (Payload::parse(data, format, max_depth), held));
+        let (payload, held) = parsing.await.map_err(|_| Failure::Unavailable)?;
+        *room = held;
+        Ok(payload)
     }
 
     /// Reads and drops the rest of a refused body for a moment. Closing at once would reset the connection,

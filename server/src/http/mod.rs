@@ -60,6 +60,8 @@ pub struct App {
     bodies: body::Bodies,
     connections: Budget,
     live_readers: Budget,
+    /// Large pages on their way. Each holds some memory, and one HTTP/2 connection can carry hundreds.
+    pages: Budget,
     next_request_id: AtomicU64,
     /// The first step of a drain: `/readyz` fails, and connections are not kept alive.
     unready: CancellationToken,
@@ -80,6 +82,7 @@ impl App {
             bodies: body::Bodies::new(&config.limits),
             connections: Budget::new(config.limits.connections),
             live_readers: Budget::new(config.limits.live_readers),
+            pages: Budget::new(config.limits.connections),
             next_request_id: AtomicU64::new(crate::random::number()),
             unready: CancellationToken::new(),
             closing: CancellationToken::new(),

@@ -47,10 +47,6 @@ impl Budget {
 }
 
 impl Room {
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
     #[must_use]
     pub fn try_grow(&mut self, by: usize) -> bool {
         let grown = self.budget.charge(by);

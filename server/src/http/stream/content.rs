@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::{
     model::Format,
-    streams::{Failure, Page, Reader, Slices},
+    streams::{Budget, Failure, Page, Reader, Slices},
 };
 
 /// Up to this size a body is sent as one piece.
@@ -76,7 +76,7 @@ impl Content {
 }
 
 /// A failure after the headers aborts the response: ended cleanly, it would pass for a whole page.
-pub async fn body(reader: &Reader, page: &Arc<Page>) -> Result<Body, Failure> {
+pub async fn body(reader: &Reader, page: &Arc<Page>, places: &Budget) -> Result<Body, Failure> {
     let mut content = Content::open(reader, page).await?;
     if page.len <= SMALL {
         let mut whole = Vec::with_capacity(len(page) as usize);
@@ -85,7 +85,8 @@ pub async fn body(reader: &Reader, page: &Arc<Page>) -> Result<Body, Failure> {
         }
         return Ok(whole.into());
     }
-    Ok(Body::from_stream(futures_util::stream::try_unfold(content, async |mut content| {
-        Ok::<_, Failure>(content.next(MAX_PIECE).await?.map(|piece| (piece, content)))
+    let place = places.try_take(1).ok_or(Failure::Overloaded("it is sending too many pages"))?;
+    Ok(Body::from_stream(futures_util::stream::try_unfold((content, place), async |(mut content, place)| {
+        Ok::<_, Failure>(content.next(MAX_PIECE).await?.map(|piece| (piece, (content, place))))
     })))
 }

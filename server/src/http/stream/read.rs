@@ -163,7 +163,7 @@ async fn respond(
         (true, false) => StatusCode::OK,
     });
     if response.status() == StatusCode::OK {
-        *response.body_mut() = content::body(reader, page).await?;
+        *response.body_mut() = content::body(reader, page, &call.app.pages).await?;
         let reply = response.headers_mut();
         reply.insert(header::CONTENT_LENGTH, content::len(page).into());
         reply.insert(header::CONTENT_TYPE, headers::value(page.head.spec.content_type.as_str()));

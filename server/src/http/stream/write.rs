@@ -23,12 +23,12 @@ pub async fn append(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
         producer: fields.producer()?,
         precondition: fields.precondition()?,
     };
-    let (data, room) = app.bodies.read(fields.map, body).await?;
+    let (data, mut room) = app.bodies.read(fields.map, body).await?;
     let has_data = !data.is_empty();
     if has_data {
         let missing = || invalid(&header::CONTENT_TYPE, "is missing; it must be the stream's content type");
         let content_type = fields.content_type()?.ok_or_else(missing)?;
-        let payload = app.bodies.parse(data, content_type.format()).await?;
+        let payload = app.bodies.parse(data, &mut room, content_type.format()).await?;
         append.body = Some((content_type, payload));
     } else if !append.close {
         return Err(ApiError::new(ErrorCode::EMPTY_BODY, "the body is empty; only a close may have no data"));
@@ -55,7 +55,7 @@ pub async fn create(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
     let (app, fields) = (call.app, call.fields());
     let (content_type, mode, lifetime) = (fields.content_type()?, fields.mode()?, fields.lifetime()?);
     let source = fork_source(call)?;
-    let (data, room) = app.bodies.read(fields.map, body).await?;
+    let (data, mut room) = app.bodies.read(fields.map, body).await?;
 
     let mut format = content_type.as_ref().map_or(Format::Binary, ContentType::format);
     let mut fork = None;
@@ -65,7 +65,7 @@ pub async fn create(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
         let (point, max_depth) = (found.map(|(point, _)| point), app.config.limits.max_fork_depth);
         fork = Some(Fork { source, from, sub_offset, max_depth, point });
     }
-    let body = app.bodies.parse(data, format).await?;
+    let body = app.bodies.parse(data, &mut room, format).await?;
     let create = Create { content_type, mode, lifetime, closed: fields.closed(), body, fork };
 
     let (head, is_new) = app.streams.create(&call.path, create, room).await?;

@@ -144,7 +144,7 @@ impl Feed {
             && self.state.send_if_modified(|state| {
                 let follows = state.head.version == before.version;
                 if follows {
-                    (state.head, state.current_at) = (head, Some(sent_at));
+                    (state.head, state.current_at) = (head, state.current_at.max(Some(sent_at)));
                     page.into_iter().for_each(|page| state.push(page));
                 }
                 follows

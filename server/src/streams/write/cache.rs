@@ -108,16 +108,22 @@ impl HeadCache {
     /// The head that the change began from must have come from here, or have been checked.
     pub fn remember(&mut self, change: Change) {
         let path = change.head.spec.path.clone();
-        if change.before.is_some()
-            && let Some(mut entry) = self.entries.get_mut(&path)
-        {
-            entry.head = change.head;
-            return entry.add(change.producers);
+        if change.before.is_none() || !self.entries.contains_key(&path) {
+            let mut entry =
+                Entry { head: change.head, producers: HashMap::default(), producer_bytes: 0, distrust: 0 };
+            entry.add(change.producers);
+            return self.entries.insert(path, entry);
         }
-        let mut entry =
-            Entry { head: change.head, producers: HashMap::default(), producer_bytes: 0, distrust: 0 };
-        entry.add(change.producers);
-        self.entries.insert(path, entry);
+        if let Some(mut entry) = self.entries.get_mut(&path) {
+            entry.head = change.head;
+            entry.add(change.producers);
+        }
+        // An entry that grows in place evicts nothing. Only an insert does.
+        if self.entries.weight() > self.entries.capacity()
+            && let Some((path, entry)) = self.entries.remove(&path)
+        {
+            self.entries.insert(path, entry);
+        }
     }
 }
 
@@ -148,6 +154,25 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::testing::{TEXT, append, create, path};
+
+    #[test]
+    fn new_producers_on_known_streams_stay_within_the_cache() {
+        let (mut cache, rules, moment) =
+            (HeadCache::new(64 << 10), Rules::default(), Moment { now: 1, boot: 1 });
+        let mut heads = HashMap::default();
+        for step in 0..4000 {
+            let (stream, mut batch) = (path(&format!("s{}", step % 20)), Batch::new(&rules, moment, step));
+            batch.load(stream.clone(), heads.remove(&stream));
+            let mut append = append(TEXT, "x").by("", 0, 0);
+            append.producer.as_mut().unwrap().id = step.to_string().into();
+            batch.decide_all(&[(&stream, &create(TEXT).into()), (&stream, &append.into())]);
+            let change = batch.finish().streams.remove(0);
+            heads.insert(stream, change.head.clone());
+            cache.remember(change);
+            assert!(cache.entries.weight() <= 64 << 10);
+        }
+    }
 
     #[test]
     fn the_clock_is_not_estimated_from_a_statement_that_stalled() {

@@ -44,6 +44,8 @@ pub struct Drainer<'a> {
     aside: HashSet<StreamPath>,
     aside_since: Instant,
     if_busy: IfBusy,
+    /// When a wait for a head last ran out.
+    waited_at: Instant,
     /// The sources of expired forks whose paths are to be used again.
     also_needs: HashSet<StreamPath>,
     /// Halves when the database rejects a batch, until the message at fault is alone.
@@ -62,6 +64,7 @@ impl<'a> Drainer<'a> {
             aside: HashSet::default(),
             aside_since: Instant::now(),
             if_busy: IfBusy::Wait,
+            waited_at: Instant::now(),
             also_needs: HashSet::default(),
             max_messages: MAX_BATCH_JOBS,
             rejected: None,
@@ -72,6 +75,10 @@ impl<'a> Drainer<'a> {
     pub async fn round(&mut self) -> Result<Round, StoreError> {
         if self.aside_since.elapsed() >= if self.is_caught_up { LEAST_ASIDE } else { MOST_ASIDE } {
             self.aside.clear();
+            // A head that writers take in turn is never found free: only waiting joins the queue for it.
+            if self.waited_at.elapsed() >= MOST_ASIDE {
+                self.if_busy = IfBusy::Wait;
+            }
         }
         let aside: Vec<_> = self.aside.iter().map(StreamPath::as_str).collect();
         let taken =
@@ -102,7 +109,7 @@ impl<'a> Drainer<'a> {
                     (false, _) => Round::Waiting,
                 });
             }
-            Err(StoreError::Contended) => self.if_busy = IfBusy::Skip,
+            Err(StoreError::Contended) => (self.if_busy, self.waited_at) = (IfBusy::Skip, Instant::now()),
             Err(StoreError::Rejected(_)) if count > 1 => self.max_messages = count / 2,
             Err(error @ StoreError::Rejected(_))
                 if self.rejected.as_ref().is_none_or(|(id, _)| *id != first) =>
