@@ -51,6 +51,8 @@ fn routes() -> Vec<Route> {
     vec![
         route(M::GET, "/healthz", Nothing, 200),
         route(M::GET, "/readyz", Nothing, 200),
+        route(M::GET, "/ui", Nothing, 200),
+        route(M::GET, "/ui/main.js", Nothing, 200),
         Route { headers: preflight, ..route(M::OPTIONS, stream, Nothing, 200) },
         route(M::GET, "/metrics", AdminEverywhere, 200),
         route(M::GET, "/v1/streams", AnyCredential, 200),
