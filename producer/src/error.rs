@@ -16,7 +16,7 @@ pub enum ErrorKind {
     /// A URL, path, header or setting is not usable. Nothing was sent.
     #[error("invalid input")]
     InvalidInput,
-    /// The message is empty, or is not JSON though the stream is. Nothing was sent.
+    /// The message is empty, nested too deeply, or not JSON though the stream is. Nothing was sent.
     #[error("invalid message")]
     InvalidMessage,
     /// A message, request, page or event is over a limit, here or on the server.

@@ -90,6 +90,30 @@ impl Message {
         }
         Ok(())
     }
+
+    /// Refuses valid JSON that nests more than `limit` arrays and objects. `RawValue` sets no limit.
+    pub(crate) fn check_depth(&self, limit: usize) -> Result<()> {
+        if self.data.len() / 2 <= limit {
+            return Ok(());
+        }
+        let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+        for byte in &self.data {
+            match byte {
+                _ if escaped => escaped = false,
+                b'\\' => escaped = true,
+                b'"' => in_string = !in_string,
+                _ if in_string => {}
+                b'[' | b'{' if depth == limit => {
+                    let reason = format!("it is nested more than {limit} levels deep");
+                    return Err(Error::new(ErrorKind::InvalidMessage, reason));
+                }
+                b'[' | b'{' => depth += 1,
+                b']' | b'}' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Message {

@@ -118,7 +118,10 @@ impl Transport {
         }
         let limit = if request.live { self.idle_timeout } else { self.timeout };
         let inner = within(limit, builder.send()).await?;
-        let secrets = Secrets { headers: own_headers, url: Some(request.url.clone()) };
+        let mut secrets = Secrets { headers: own_headers, url: Some(request.url.clone()) };
+        for (name, value) in request.headers.iter().filter(|(_, value)| value.is_sensitive()) {
+            secrets.headers.append(name, value.clone());
+        }
         let mut response = Response { inner, secrets, chunk_timeout: limit };
         if response.status().is_success() {
             return Ok(response);

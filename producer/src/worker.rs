@@ -73,6 +73,7 @@ impl Worker {
     ///
     /// That is the handler's own error, a permanent one, or one that has outlasted the
     /// [`RetryPolicy`](crate::RetryPolicy). The lease is then released, and the batch stays pending.
+    /// A stream that cannot be decoded ends it only after the wake's other streams have been served.
     ///
     /// If the lease is lost, the handler's future is dropped and the worker waits for the next wake. The
     /// heartbeat shares a task with the handler, which therefore must not block. Dropping this future stops
@@ -150,11 +151,23 @@ impl Worker {
         Decoder(decode, is_empty): &Decoder<T>,
         handler: &mut impl FnMut(Work<T>) -> F,
     ) -> Result<(), E> {
+        let mut undecodable = None;
         for cursor in claim.streams.iter().filter(|cursor| cursor.has_pending) {
             let read = self.client.stream(&cursor.path)?.read().start(cursor.acked_offset.clone());
             let mut reader = decode(read.max_bytes(MAX_BATCH_BYTES));
-            // After a delete or a trim, the next wake has a cursor that fits.
-            while let Some(batch) = unless_gone(reader.next_batch().await)?.flatten() {
+            loop {
+                // After a delete or a trim, the next wake has a cursor that fits.
+                let batch = match unless_gone(reader.next_batch().await) {
+                    // It stays first in every wake, so stopping here would starve the other streams.
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::Decode | ErrorKind::ContentTypeMismatch) =>
+                    {
+                        undecodable.get_or_insert(error);
+                        None
+                    }
+                    batch => batch?.flatten(),
+                };
+                let Some(batch) = batch else { break };
                 let (stream, offset) = (cursor.path.clone(), batch.offset);
                 if !is_empty(&batch.data) {
                     let generation = claim.generation;
@@ -171,7 +184,7 @@ impl Worker {
                 }
             }
         }
-        Ok(())
+        undecodable.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Returns once the lease is lost, or has gone unconfirmed for so long that it must be.

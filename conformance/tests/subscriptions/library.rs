@@ -83,3 +83,22 @@ async fn a_worker_refuses_a_webhook_subscription() {
     let error: Error = worker(&server).run_bytes(async |_| Ok(())).await;
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
 }
+
+#[tokio::test]
+async fn streams_that_cannot_be_decoded_hold_up_no_other() {
+    let server = start(Setup::Sqlite).await;
+    let (subscription, _) = subscribe_to_pull(&server, LONG).await;
+    server.create("events/a", TEXT).await.append("hello").await;
+    server.create("events/b", JSON).await.append(r#""no number""#).await;
+    server.create("events/c", JSON).await.append("7").await;
+    let (worker, mut seen) = (worker(&server), Vec::new());
+    let running = worker.run_json(|work: Work<Vec<u32>>| {
+        seen.extend(work.data);
+        async { Ok::<_, Error>(()) }
+    });
+    let error = within("the worker ends", running).await;
+    assert_eq!((error.kind(), seen), (ErrorKind::ContentTypeMismatch, vec![7]));
+    let wake = subscription.claim().await;
+    let is_pending = |path| crate::kit::cursor(&wake, path)["has_pending"] == true;
+    assert_eq!(["events/a", "events/b", "events/c"].map(is_pending), [true, true, false]);
+}

@@ -20,6 +20,7 @@ pub struct ProducerBuilder {
     linger: Duration,
     max_batch_bytes: usize,
     max_message_bytes: usize,
+    max_json_depth: usize,
     buffer_bytes: usize,
 }
 
@@ -34,6 +35,7 @@ impl ProducerBuilder {
             max_batch_bytes: 1 << 20,
             // Tailwater's default limit on a request, less the brackets around a JSON batch.
             max_message_bytes: (16 << 20) - 2,
+            max_json_depth: 128,
             buffer_bytes: 32 << 20,
         }
     }
@@ -74,6 +76,14 @@ impl ProducerBuilder {
         self
     }
 
+    /// How many arrays and objects a JSON message may nest. The default, 128, is Tailwater's too.
+    ///
+    /// Keep it within the server's limit: a batch that the server refuses stops the producer.
+    pub fn max_json_depth(mut self, levels: usize) -> Self {
+        self.max_json_depth = levels;
+        self
+    }
+
     /// How much may be unacknowledged before appending waits. The default is 32 MiB.
     ///
     /// Each message counts as its length plus 64 bytes. One that is longer than the buffer is refused.
@@ -108,6 +118,7 @@ impl ProducerBuilder {
             id: self.id,
             framing,
             max_message_bytes: self.max_message_bytes.min(self.buffer_bytes),
+            max_json_depth: self.max_json_depth,
             buffer_bytes: self.buffer_bytes,
         })))
     }

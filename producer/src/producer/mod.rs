@@ -36,6 +36,7 @@ struct Handle {
     id: String,
     framing: Framing,
     max_message_bytes: usize,
+    max_json_depth: usize,
     buffer_bytes: usize,
 }
 
@@ -140,6 +141,9 @@ impl Producer {
             return Err(Error::new(ErrorKind::TooLarge, reason));
         }
         message.check(self.0.framing)?;
+        if self.0.framing == Framing::JsonArray {
+            message.check_depth(self.0.max_json_depth)?;
+        }
         Ok(u32::try_from((len + MESSAGE_OVERHEAD).min(self.0.buffer_bytes)).unwrap_or(u32::MAX))
     }
 

@@ -6,3 +6,4 @@ mod producer_answers;
 mod producer_handles;
 mod reader;
 mod secrets;
+mod worker;

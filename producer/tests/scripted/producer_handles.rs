@@ -122,3 +122,25 @@ fn tickets_are_true_when_the_runtime_shuts_down() {
     let outcomes = tickets.map(|ticket| ticket.now_or_never().unwrap().unwrap_err().outcome());
     assert_eq!(outcomes, [Outcome::Unknown, Outcome::NotStored]);
 }
+
+#[tokio::test]
+async fn a_message_that_nests_too_deeply_is_refused_at_the_call() {
+    let mock = Mock::start().await;
+    let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
+    let producer = patient(&mock).build().unwrap();
+    let taken = [nested(128), format!(r#""\"{}""#, nested(200)), format!("[{}1]", "{},".repeat(200))];
+    for text in &taken {
+        producer.try_append(Message::raw_json(text).unwrap()).unwrap();
+        for deep in [Message::raw_json(nested(129)).unwrap(), Message::bytes(nested(100_000))] {
+            assert_eq!(producer.append(deep).await.unwrap_err().kind(), ErrorKind::InvalidMessage);
+        }
+    }
+    let shallow = patient(&mock).max_json_depth(1).build().unwrap();
+    let error = shallow.append_json(&serde_json::json!({ "a": [] })).await.unwrap_err();
+    assert!(error.to_string().contains("more than 1 levels"), "{error}");
+
+    let close = spawn(async move { producer.close().await });
+    mock.probe().await;
+    confirm(&mock, &format!("[{}]", taken.join(","))).await;
+    close.await.unwrap().unwrap();
+}

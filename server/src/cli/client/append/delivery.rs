@@ -47,7 +47,8 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn new(settings: ProducerBuilder, deadline: Duration, format: Format) -> Result<Self> {
-        let settings = settings.delivery_deadline(deadline.max(MIN_DEADLINE));
+        // Depth is left to the server, whose limit may be any: `recover` singles out the line.
+        let settings = settings.delivery_deadline(deadline.max(MIN_DEADLINE)).max_json_depth(usize::MAX);
         Ok(Self {
             format,
             producer: settings.clone().max_batch_bytes(BATCH_BYTES).build()?,

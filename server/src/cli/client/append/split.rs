@@ -190,7 +190,10 @@ fn bytes(data: Vec<u8>, end: u64) -> Piece {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select};
+
     use super::*;
+    use crate::model::testing::seeded;
 
     fn split(format: Format, input: &[u8], chunk_bytes: usize) -> (Vec<Piece>, Option<String>) {
         let (mut splitter, mut pieces) = (Splitter::new(format), VecDeque::new());
@@ -257,5 +260,36 @@ mod tests {
         let (mut splitter, chunk) = (Splitter::new(Format::Json), vec![b'1'; 1 << 20]);
         let fault = (0..16).find_map(|_| splitter.feed(&chunk, &mut VecDeque::new()).err());
         assert_eq!(fault.as_deref(), Some("line 1 is over the 16 MiB that a message may have"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn json_lines_come_out_as_written_with_their_numbers(
+            lines in vec(proptest::option::of("\\PC{0,8}"), 0..8),
+            ending in select(vec!["\n", "\r\n", "\r"]),
+            encoding in 0..3usize,
+            chunk_bytes in 1..20usize,
+        ) {
+            let line = |text: Option<String>| text.map(|text| serde_json::json!([text]).to_string());
+            let lines: Vec<_> = lines.into_iter().map(|text| line(text).unwrap_or_default()).collect();
+            let text = lines.join(ending);
+            let inputs = [text.clone().into_bytes(), utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes)];
+            let filled = lines.into_iter().zip(1..).filter(|(line, _)| !line.is_empty());
+            let expected: Vec<_> = filled.map(|(line, end)| bytes(line.into(), end)).collect();
+            prop_assert_eq!(split(Format::Json, &inputs[encoding], chunk_bytes), (expected, None));
+        }
+
+        #[test]
+        fn any_bytes_split_alike_in_any_chunks_and_text_keeps_them_all(
+            input in vec(select(b"\n\n\r11 \"[]\0\xFF\xFE\xEF\xBB\xBF".to_vec()), 0..24),
+            chunk_bytes in 1..8usize,
+        ) {
+            prop_assert_eq!(split(Format::Json, &input, chunk_bytes), split(Format::Json, &input, 64));
+            let lines = input.split_inclusive(|byte| *byte == b'\n').zip(1..);
+            let expected: Vec<_> = lines.map(|(line, end)| bytes(line.to_vec(), end)).collect();
+            prop_assert_eq!(split(Format::Text, &input, chunk_bytes), (expected, None));
+        }
     }
 }
