@@ -171,3 +171,19 @@ async fn every_node_follows_a_rotation(setup: Setup) {
     assert_eq!(key_ids(server.node(1)).await, [third]);
     assert_eq!(server.rows("signing_keys").await, 1);
 }
+
+#[tokio::test]
+async fn heartbeats_keep_a_delivery_open_until_it_is_answered() {
+    let server = start(Setup::Sqlite).await;
+    let (subscription, mut receiver) = Receiver::subscribed(&server, 3000).await;
+    server.create("events/a", JSON).await.append("1").await;
+    let call = receiver.next().await;
+    // What is tested is that more than one lease passes.
+    for _ in 0..16 {
+        subscription.report("callback", &call.wake, serde_json::json!({})).await.expect(200);
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
+    call.done();
+    subscription.caught_up().await;
+    assert_eq!(subscription.get().await["generation"], 1);
+}

@@ -11,8 +11,8 @@ const WRITE_WAIT: Micros = 3 * SECOND;
 /// An unclaimed wake is announced again this often, in case its event was trimmed or deleted.
 const REMINDER: Micros = 60 * SECOND;
 const MAX_BACKOFF: Micros = 60 * SECOND;
-/// How long a webhook waits when too many others are in flight.
-const POSTPONEMENT: Micros = SECOND / 2;
+/// How long a webhook waits when too many others are in flight, give or take a half.
+const POSTPONEMENT: Micros = 4 * SECOND;
 
 /// One generation, as its holder gets it.
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
@@ -119,11 +119,17 @@ impl View {
             return Some(Signal::Event { stream: self.listed().into_iter().next()?.path, at: self.now });
         }
         if !has_room() {
-            self.enter(Phase::Idle, POSTPONEMENT);
+            self.postpone();
             return None;
         }
         self.next_generation();
         Some(Signal::Webhook(self.lease(Phase::Delivering)))
+    }
+
+    /// Puts off a webhook for which there is no room. It needs no streams to be loaded.
+    pub fn postpone(&mut self) {
+        let jitter = self.random.i64(-POSTPONEMENT / 2..=POSTPONEMENT / 2);
+        self.enter(Phase::Idle, POSTPONEMENT + jitter);
     }
 
     /// Records what became of a [`Signal`], unless its wake has moved on meanwhile.

@@ -90,8 +90,10 @@ fn is_public_v6(address: Ipv6Addr) -> bool {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
+    use proptest::{prelude::*, sample::select};
 
     use super::*;
+    use crate::model::testing::seeded;
 
     const NOT_PUBLIC: [&str; 24] = [
         "0.0.0.0",
@@ -163,5 +165,38 @@ mod tests {
         assert!(resolves("localhost", &["127.0.0.1", "::1"]));
         assert!(!resolves("localhost", &["10.0.0.1"]));
         assert!(!resolves("worker.example", &["127.0.0.1"]));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn an_address_is_judged_by_its_network_however_it_is_spelled(
+            (network, bits, is_public) in select(vec![
+                ([10u8, 0, 0, 0], 8u32, false), ([100, 64, 0, 0], 10, false), ([127, 0, 0, 0], 8, false),
+                ([169, 254, 0, 0], 16, false), ([172, 16, 0, 0], 12, false), ([192, 168, 0, 0], 16, false),
+                ([224, 0, 0, 0], 3, false), ([11, 0, 0, 0], 8, true), ([172, 32, 0, 0], 11, true),
+            ]),
+            rest in any::<u32>(),
+        ) {
+            let number = u32::from_be_bytes(network) | (rest >> bits);
+            let address = Ipv4Addr::from_bits(number).to_string();
+            let translated = format!("[64:ff9b::{address}]");
+            for host in [address.clone(), number.to_string(), format!("{number:#x}"), format!("0{number:o}"), translated] {
+                prop_assert_eq!(check_url(&format!("https://{host}/"), false).is_ok(), is_public, "{}", host);
+            }
+            prop_assert_eq!(resolves("worker.example", &[PUBLIC[0], &address]), is_public);
+        }
+
+        #[test]
+        fn any_text_that_passes_is_https_without_credentials_and_passes_again(
+            text in "(https://|https://|http://|ftp:|)([a-z:]{0,3}@)?(a\\.example|localhost|\\PC{0,6})[/:@#?\\\\.a1]{0,5}",
+        ) {
+            if let Ok(url) = check_url(&text, false) {
+                prop_assert_eq!((url.scheme(), url.username(), url.password()), ("https", "", None));
+                prop_assert_ne!(url.host_str(), Some("localhost"));
+                prop_assert_eq!(check_url(url.as_str(), false), Ok(url.clone()));
+            }
+        }
     }
 }

@@ -243,11 +243,25 @@ fn failed_webhooks_back_off_from_a_second_to_a_minute() {
 }
 
 #[test]
+fn postponements_are_spread_over_two_to_six_seconds_and_are_no_failures() {
+    let mut world = World::webhook();
+    world.append("e/a");
+    let mut waits = std::collections::BTreeSet::new();
+    for _ in 0..20 {
+        assert_eq!(world.with(|view| view.advance(|| false)), None);
+        let due_at = world.subscription.due_at.unwrap();
+        waits.insert(due_at - std::mem::replace(&mut world.now, due_at));
+    }
+    assert_eq!(waits.range(2 * SECOND..=6 * SECOND).count(), 20);
+    assert_eq!((world.subscription.state.failures, world.deliver().generation), (0, 1));
+}
+
+#[test]
 fn a_callback_proves_delivery_and_silence_is_a_failure() {
     let mut world = World::webhook();
     world.append("e/a");
     assert_eq!(world.with(|view| view.advance(|| false)), None);
-    world.now += SECOND;
+    world.now += 6 * SECOND;
     let wake = world.deliver();
     world.decide(|view| view.ack(&proof(&wake), &[], false)).unwrap();
     world.with(|view| view.sent(&wake.wake_id, Err("cut".into())));

@@ -88,7 +88,9 @@ impl Streams {
         let pattern = view.subscription.spec.terms.pattern.as_ref();
         let (mut paths, next) = self.matching(pattern, from, BACKFILL_PAGE).await?;
         paths.extend_from_slice(explicit);
-        let mut view = self.fill_one(view, paths, false).await?;
+        // Streams of earlier pages may have become pending meanwhile, and nothing else would wake for them.
+        let listed = next.is_none() && !from.is_empty();
+        let mut view = self.fill_one(view, paths, listed).await?;
         view.backfilled(next);
         Ok(view)
     }

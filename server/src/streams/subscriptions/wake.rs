@@ -9,11 +9,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{BATCH, COALESCE, cost, load::Wanted, step, webhook::Slot};
+use super::{
+    BATCH, COALESCE, cost,
+    load::Wanted,
+    step,
+    webhook::{NO_ANSWER, Slot},
+};
 use crate::{
     model::{
         Append, ContentType, Format, Micros, Mode, Offset, Payload, StreamPath,
-        subscription::{Ack, KeyRing, Proof, Signal, Subscription, SubscriptionId, View, Wake},
+        subscription::{Ack, KeyRing, Phase, Proof, Signal, Subscription, SubscriptionId, View, Wake},
     },
     random,
     streams::{Failure, Streams},
@@ -62,14 +67,21 @@ impl Streams {
         let mut paths: HashMap<_, _> = batch.iter().cloned().collect();
         let mut wanted = Vec::new();
         let mut views = Vec::new();
+        let mut postponed = HashSet::default();
         for (subscription, now) in self.store.subscriptions(&Vec::from_iter(paths.keys().copied())).await? {
             let (listed, paths) =
                 (subscription.may_wake(now), paths.remove(&subscription.id).unwrap_or_default());
-            let view = View::new(subscription, now, random::number());
+            let is_crowded_out = listed && self.is_crowded_out(&subscription);
+            let mut view = View::new(subscription, now, random::number());
             match listed && view.backfill_from().is_some() {
                 // One a round, since a page is large.
                 true if views.is_empty() => views.push(self.backfill(view, &paths).await?),
                 true => {}
+                false if is_crowded_out => {
+                    view.postpone();
+                    postponed.insert(view.subscription.id);
+                    wanted.push(Wanted { view, paths, listed: false });
+                }
                 false => wanted.push(Wanted { view, paths, listed }),
             }
         }
@@ -82,7 +94,9 @@ impl Streams {
                 slot = url.and_then(|url| self.wakers.courier.slot(&url));
                 slot.is_some()
             });
-            cost += cost::WAKE + view.loaded().saturating_sub(1) as f64 * cost::ROW;
+            // A slow receiver's backlog must not use up the pace that all share.
+            cost += if postponed.contains(&view.subscription.id) { cost::ROW } else { cost::WAKE };
+            cost += view.loaded().saturating_sub(1) as f64 * cost::ROW;
             signals.extend(signal.map(|signal| (view.subscription.clone(), signal, slot)));
             revisions.extend(view.finish());
         }
@@ -119,6 +133,16 @@ impl Streams {
         Ok(Advanced { missed, cost })
     }
 
+    /// Whether this is an idle webhook that could not be sent now.
+    fn is_crowded_out(&self, subscription: &Subscription) -> bool {
+        subscription.state.phase == Phase::Idle
+            && subscription
+                .spec
+                .terms
+                .webhook_url()
+                .is_some_and(|url| self.wakers.courier.slot(url).is_none())
+    }
+
     async fn write_event(&self, subscription: &Subscription, stream: &str, at: Micros) -> Report {
         let event = json!({
             "type": "wake",
@@ -149,7 +173,11 @@ impl Streams {
         let body = body.to_string();
         let signature = keys.signer().map(|key| key.sign(&body, keys.now)).unwrap_or_default();
         let lease = Duration::from_millis(wake.lease_ttl_ms as u64);
-        let answer = self.wakers.courier.post(slot, body, signature, lease).await;
+        let proof = Proof { token: wake.token, wake_id: wake.wake_id.clone(), generation: wake.generation };
+        let answer = tokio::select! {
+            answer = self.wakers.courier.post(slot, body, signature) => answer,
+            () = self.outlast(subscription.id, &proof, lease) => Err(NO_ANSWER.into()),
+        };
 
         let finished = (answer == Ok(true)).then(|| {
             let pending = wake.streams.iter().filter(|cursor| cursor.has_pending);
@@ -157,12 +185,24 @@ impl Streams {
                 stream: StreamPath::stored(&cursor.path),
                 offset: Offset::parse(&cursor.tail_offset),
             });
-            (
-                Proof { token: wake.token, wake_id: wake.wake_id.clone(), generation: wake.generation },
-                acks.collect(),
-            )
+            (proof, acks.collect())
         });
         Report { id: subscription.id, wake_id: wake.wake_id, outcome: answer.map(drop), finished }
+    }
+
+    /// Returns once the wake's lease, which callbacks may extend, is over or cannot be confirmed.
+    async fn outlast(&self, id: SubscriptionId, proof: &Proof, mut left: Duration) {
+        let ids = [id];
+        loop {
+            sleep(left).await;
+            let Ok(Ok(found)) = timeout(self.config.database_wait, self.store.subscriptions(&ids)).await
+            else {
+                return;
+            };
+            let live = found.into_iter().find(|(subscription, now)| subscription.admit(proof, *now).is_ok());
+            let Some((Subscription { due_at: Some(due_at), .. }, now)) = live else { return };
+            left = Duration::from_micros((due_at - now).unsigned_abs());
+        }
     }
 
     /// Returns the subscriptions that changed meanwhile.

@@ -23,6 +23,7 @@ const MAX_IN_FLIGHT: usize = 4096;
 const MAX_IN_FLIGHT_PER_ORIGIN: usize = 256;
 const MAX_REPLY_BYTES: usize = 64 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const NO_ANSWER: &str = "the receiver did not answer in time";
 
 pub struct Courier {
     allow_loopback: bool,
@@ -87,18 +88,12 @@ impl Courier {
         Some(Slot { url: url.into(), origin, by_origin: self.by_origin.clone(), _room: room })
     }
 
-    /// Whether the receiver answered `{"done":true}`, or else why the delivery failed.
-    pub async fn post(
-        &self,
-        slot: &Slot,
-        body: String,
-        signature: String,
-        wait: Duration,
-    ) -> Result<bool, String> {
+    /// Whether the receiver answered `{"done":true}`, or else why the delivery failed. The caller limits the wait.
+    pub async fn post(&self, slot: &Slot, body: String, signature: String) -> Result<bool, String> {
         // This node's settings may be stricter than those under which the subscription was made.
         let url = target::check_url(&slot.url, self.allow_loopback)
             .map_err(|cause| format!("the URL is refused: {cause}"))?;
-        let request = self.client().await?.post(url).timeout(wait).header(CONTENT_TYPE, "application/json");
+        let request = self.client().await?.post(url).header(CONTENT_TYPE, "application/json");
         let mut response =
             request.header("webhook-signature", signature).body(body).send().await.map_err(cause)?;
         if !response.status().is_success() {
@@ -134,7 +129,7 @@ impl Courier {
 /// The innermost cause, and never the URL, which may hold a secret.
 fn cause(error: reqwest::Error) -> String {
     if error.is_timeout() {
-        return "the receiver did not answer in time".into();
+        return NO_ANSWER.into();
     }
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());

@@ -3,6 +3,7 @@
 mod model;
 mod pages;
 mod scenarios;
+mod subscriptions;
 
 use std::sync::Arc;
 
