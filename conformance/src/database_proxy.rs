@@ -1,7 +1,7 @@
 //! A relay between a node and PostgreSQL. It knows enough of the wire protocol to catch a writer at a
 //! chosen step of a commit, and hands both ends of that connection to the test.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,6 +26,8 @@ pub enum Step {
     Commit,
     /// The statement that saves durable data and commits by itself, if the heads have not moved.
     Swap,
+    /// A [`Step::Swap`] that saves at whatever tails it finds, as a node does once another has written them.
+    Extend,
 }
 
 #[derive(Debug, Default)]
@@ -169,7 +171,8 @@ impl Link {
                     continue;
                 }
                 let step = self.session.step.take();
-                let trap = self.shared.trap.lock().take_if(|(wanted, _)| step == Some(*wanted));
+                let is = |wanted| step == Some(wanted) || (step, wanted) == (Some(Step::Extend), Step::Swap);
+                let trap = self.shared.trap.lock().take_if(|(wanted, _)| is(*wanted));
                 if let Some((_, test)) = trap {
                     let _ = test.send(Caught(self));
                     return Ok(());
@@ -193,8 +196,8 @@ impl Link {
 /// What the messages so far say about a writer's connection.
 #[derive(Debug, Default)]
 struct Session {
-    /// The names of the prepared statements that save durable data.
-    saves: HashSet<Vec<u8>>,
+    /// The prepared statements that save durable data, by name, with the step that each is outside a transaction.
+    saves: HashMap<Vec<u8>, Step>,
     in_transaction: bool,
     has_saved: bool,
     /// Of the request that is being gathered.
@@ -207,11 +210,12 @@ impl Session {
         let (first, second) = (texts.next().unwrap_or_default(), texts.next().unwrap_or_default());
         match message[0] {
             b'P' if String::from_utf8_lossy(second).contains("INSERT INTO tailwater.chunks") => {
-                self.saves.insert(first.to_vec());
+                let extends = String::from_utf8_lossy(second).contains("s.terms = new.terms");
+                self.saves.insert(first.to_vec(), if extends { Step::Extend } else { Step::Swap });
             }
-            b'B' if self.saves.contains(second) => {
+            b'B' if self.saves.contains_key(second) => {
                 self.has_saved = true;
-                self.step = Some(if self.in_transaction { Step::Save } else { Step::Swap });
+                self.step = Some(if self.in_transaction { Step::Save } else { self.saves[second] });
             }
             b'Q' if self.has_saved && first == b"COMMIT" => self.step = Some(Step::Commit),
             _ => {}

@@ -5,6 +5,7 @@
 CREATE TABLE tailwater.streams (
     id               bigint PRIMARY KEY,
     version          bigint NOT NULL,  -- random, replaced by every change to the head or its producers
+    terms            bigint NOT NULL,  -- the same, but kept by appends that add only durable data
     tail             bigint NOT NULL,
     tail_tick        bigint NOT NULL,  -- of the last ephemeral message; 0 if there was none
     tail_messages    bigint NOT NULL,
@@ -19,6 +20,7 @@ CREATE TABLE tailwater.streams (
     closed           boolean NOT NULL,
     closed_by        bytea,            -- the producer whose last batch closed the stream
     stream_seq       bytea,
+    producer         bytea,            -- one that has no row in `producers`: 8 bytes each of epoch, seq and last use, then its id
     history          bytea NOT NULL,   -- 17 bytes an era: start, token, whether a restart began it
     -- The rest is fixed at creation.
     path             text COLLATE "C" NOT NULL UNIQUE,
@@ -77,6 +79,7 @@ ALTER TABLE tailwater.ephemeral ALTER data SET STORAGE EXTERNAL, ALTER bounds SE
 ALTER TABLE tailwater.ephemeral ALTER data SET STATISTICS 0;
 CREATE INDEX ephemeral_expiry ON tailwater.ephemeral (expires_at);
 
+-- A stream's producers, apart from the one in its head.
 CREATE TABLE tailwater.producers (
     stream_id bigint NOT NULL,
     epoch     bigint NOT NULL,
@@ -96,14 +99,18 @@ CREATE TABLE tailwater.garbage (
 
 CREATE INDEX garbage_due ON tailwater.garbage (due_at);
 
--- Each writer's last batch, saved with that batch, so that a cut COMMIT can be settled.
+-- Each writer's last batches, each saved with that batch, so that a cut COMMIT can be settled. A writer takes
+-- turns on a range of ids.
 CREATE TABLE tailwater.writers (
     id      bigint PRIMARY KEY,
     batch   bigint NOT NULL,
-    settled bigint NOT NULL,  -- batches up to this one can no longer commit
+    settled bigint NOT NULL,   -- batches up to this one can no longer commit
     seen_at bigint NOT NULL,
-    missed  bigint[] NOT NULL -- streams of the batch whose heads had moved, and which it left alone
-) WITH (fillfactor = 10);
+    missed  bigint[] NOT NULL, -- streams of the batch whose heads had moved, and which it left alone
+    tails   bigint[]           -- if the batch took tails as it found them: the others' new ones, then their messages
+) WITH (fillfactor = 10, toast_tuple_target = 8160);
+
+ALTER TABLE tailwater.writers ALTER missed SET STORAGE EXTERNAL, ALTER tails SET STORAGE EXTERNAL;
 
 -- Messages that applications have published, until a node moves them to their streams.
 CREATE TABLE tailwater.outbox (

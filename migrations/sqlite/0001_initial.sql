@@ -4,6 +4,7 @@
 CREATE TABLE streams (
     id               INTEGER PRIMARY KEY,
     version          INTEGER NOT NULL,
+    terms            INTEGER NOT NULL,
     tail             INTEGER NOT NULL,
     tail_tick        INTEGER NOT NULL,
     tail_messages    INTEGER NOT NULL,
@@ -18,6 +19,7 @@ CREATE TABLE streams (
     closed           INTEGER NOT NULL,
     closed_by        BLOB,
     stream_seq       BLOB,
+    producer         BLOB,
     history          BLOB NOT NULL,
     path             TEXT NOT NULL UNIQUE,
     content_type     TEXT NOT NULL,

@@ -124,17 +124,30 @@ async fn idle_producers_are_forgotten_only_where_a_rule_says_so(setup: Setup) {
     for stream in [&kept, &closed, &brief] {
         stream.put().await.expect(201);
     }
-    kept.post("a").producer("p", 3, 0).await.expect(200);
-    let close = || closed.post("a").producer("p", 3, 0).header("stream-closed", true);
+    // The first producer of each is kept in its head, and the second in a row.
+    for producer in ["p", "q"] {
+        kept.post("a").producer(producer, 3, 0).await.expect(200);
+    }
+    closed.post("a").producer("p", 3, 0).await.expect(200);
+    let close = || closed.post("a").producer("q", 3, 0).header("stream-closed", true);
     close().await.expect(200);
     let sent = Instant::now();
-    brief.post("a").producer("p", 3, 0).await.expect(200);
+    for producer in ["p", "q"] {
+        brief.post("a").producer(producer, 3, 0).await.expect(200);
+    }
 
-    eventually("one producer is forgotten", async || server.rows("producers").await == 2).await;
-    assert!(sent.elapsed() >= Duration::from_secs(1));
-    kept.post("a").producer("p", 3, 0).await.expect(204);
+    for producer in ["p", "q"] {
+        // Far ahead, so that it is refused at once, and is no use of the producer.
+        let expected = async || brief.post("c").producer(producer, 3, 99).await.expect(409);
+        let is_new = async || expected().await.header("producer-expected-seq") == Some("0");
+        eventually("the producer is forgotten", is_new).await;
+        assert!(sent.elapsed() >= Duration::from_secs(1));
+    }
+    assert_eq!(server.rows("producers").await, 2);
     close().await.expect(204);
-    brief.post("c").producer("p", 3, 99).await.expect(409).expect_header("producer-expected-seq", "0");
-    brief.post("b").producer("p", 0, 0).await.expect(200);
-    assert_eq!(brief.text().await, "ab");
+    for producer in ["p", "q"] {
+        kept.post("a").producer(producer, 3, 0).await.expect(204);
+        brief.post("b").producer(producer, 0, 0).await.expect(200);
+    }
+    assert_eq!(brief.text().await, "aabb");
 }

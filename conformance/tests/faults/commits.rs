@@ -1,5 +1,6 @@
 //! A node that loses the database in the middle of a write still tells the truth about it.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tailwater_conformance::{Caught, Database, DatabaseProxy, Node, Reply, Step, Stream, TEXT, eventually};
@@ -35,11 +36,42 @@ impl Proxied {
         if step == Step::Swap {
             return (stream, swap, reply);
         }
-        // A node locks the head once its swap has found it moved, as if by another node.
-        self.database.execute("UPDATE tailwater.streams SET version = version # 1").await;
+        // A node locks the head once a swap has failed.
         let caught = self.link.catch(step);
-        swap.resume();
+        drop(swap);
         (stream, caught.await, reply)
+    }
+
+    /// Takes turns with another node on a stream, until an append of "x" is caught as an extension.
+    async fn catch_extension(&self, other: &Node) -> (Stream, Caught, JoinHandle<Reply>) {
+        let stream = self.node.create("log", TEXT).await;
+        let mut caught = pin!(self.link.catch(Step::Extend));
+        loop {
+            stream.via(other).append("o").await;
+            let mut reply = tokio::spawn(stream.post("x").into_future());
+            tokio::select! {
+                caught = &mut caught => return (stream, caught, reply),
+                reply = &mut reply => drop(reply.unwrap().expect(204)),
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cut_append_after_another_nodes_is_acknowledged_with_its_own_offset() {
+    for arrives in [true, false] {
+        let server = Proxied::start("").await;
+        let elsewhere = Node::builder().database(&server.database).start().await;
+        let (stream, mut caught, reply) = server.catch_extension(&elsewhere).await;
+        let before = stream.text().await;
+        assert!(!arrives || caught.deliver().await);
+        let last = stream.via(&elsewhere).append("y").await;
+        drop(caught);
+
+        let offset = reply.await.unwrap().expect(204).offset();
+        let (both, rest) = if arrives { ("xy", "y") } else { ("yx", "") };
+        assert_eq!((stream.text().await, offset < last), (before + both, arrives));
+        assert_eq!(stream.get(&format!("offset={offset}")).await.expect(200).text(), rest);
     }
 }
 
@@ -110,6 +142,24 @@ async fn an_abandoned_commit_that_arrives_late_does_not_hide_a_later_one() {
     drop(later);
     reply.await.unwrap().expect(204);
     assert_eq!(stream.text().await, "y");
+}
+
+#[tokio::test]
+async fn an_append_that_was_answered_as_unknown_cannot_begin_later() {
+    for step in [Step::Swap, Step::Extend] {
+        let server = Proxied::impatient().await;
+        let elsewhere = Node::builder().database(&server.database).start().await;
+        let (stream, mut abandoned, reply) = match step {
+            Step::Extend => server.catch_extension(&elsewhere).await,
+            _ => server.catch_append("log", step).await,
+        };
+        let before = stream.text().await;
+        server.link.disconnect();
+        abandoned.hang_up_on_node().await;
+        reply.await.unwrap().expect_error(504, "OUTCOME_UNKNOWN");
+        abandoned.deliver().await;
+        assert_eq!(stream.via(&elsewhere).text().await, before, "{step:?}");
+    }
 }
 
 #[tokio::test]

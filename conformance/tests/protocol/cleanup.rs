@@ -13,8 +13,10 @@ async fn deleted_and_expired_streams_leave_no_rows(setup: Setup) {
     let baseline = rows().await;
 
     let large = server.create("large", BINARY).await;
-    for seq in 0..20 {
-        large.post(vec![7; 200_000]).producer("writer", 0, seq).await.expect(200);
+    for seq in 0..10 {
+        for producer in ["in the head", "in a row"] {
+            large.post(vec![7; 200_000]).producer(producer, 0, seq).await.expect(200);
+        }
     }
     let source = server.stream("source", TEXT);
     source.put().body("inherited").await.expect(201);

@@ -9,7 +9,12 @@ use tailwater_conformance::{
     Deployment, JSON, Setup, Stream, TEXT, eventually, on_each_setup, on_each_store,
 };
 
-on_each_setup!(readers_agree_on_the_order_of_64_writers, of_racing_requests_exactly_one_wins);
+on_each_setup!(
+    readers_agree_on_the_order_of_64_writers,
+    of_racing_requests_exactly_one_wins,
+    a_node_that_was_overtaken_refuses_what_the_other_would,
+    a_producers_batch_is_recognised_by_a_node_that_has_appended_past_it
+);
 on_each_store!(every_acknowledged_append_survives_kill_9);
 
 async fn follow_sse(stream: Stream) -> Vec<Value> {
@@ -61,6 +66,43 @@ async fn readers_agree_on_the_order_of_64_writers(setup: Setup) {
     for reader in readers {
         assert!(reader.await.unwrap() == expected);
     }
+}
+
+async fn a_node_that_was_overtaken_refuses_what_the_other_would(setup: Setup) {
+    type Late = fn(&Stream, &str) -> tailwater_conformance::Request;
+    let server = Deployment::start(setup).await;
+    let cases: [(Late, Late, u16); 5] = [
+        (|s, _| s.post("y").producer("p", 0, 6), |s, _| s.post("z").producer("p", 0, 6), 204),
+        (|s, _| s.post("y").producer("p", 1, 0), |s, _| s.post("z").producer("p", 0, 6), 403),
+        (|s, _| s.post("y"), |s, _| s.post("z").producer("p", 0, 99), 409),
+        (|s, _| s.post("y").header("stream-closed", true), |s, _| s.post("z"), 409),
+        (|s, _| s.post("y"), |s, tail| s.post("z").header("if-match", tail), 412),
+    ];
+    for (number, (meanwhile, late, status)) in cases.into_iter().enumerate() {
+        let stream = server.create(&format!("turns-{number}"), TEXT).await;
+        let mut tail = String::new();
+        for seq in 0..6 {
+            let node = server.node(seq as usize);
+            tail = stream.via(node).post("x").producer("p", 0, seq).await.expect(200).offset();
+            assert_eq!(tail, stream.tail().await);
+        }
+        assert!(meanwhile(&stream.via(server.node(0)), &tail).await.status < 300);
+        late(&stream.via(server.node(1)), &tail).await.expect(status);
+        assert_eq!(stream.text().await, "xxxxxxy");
+    }
+}
+
+async fn a_producers_batch_is_recognised_by_a_node_that_has_appended_past_it(setup: Setup) {
+    let server = Deployment::start(setup).await;
+    let here = server.create("log", TEXT).await.via(server.node(0));
+    here.post("a").producer("p", 0, 0).await.expect(200);
+    here.via(server.node(1)).post("b").producer("p", 0, 1).await.expect(200);
+    // Enough for the node to believe that it has the stream to itself again.
+    for _ in 0..20 {
+        here.append(".").await;
+    }
+    here.post("b").producer("p", 0, 1).await.expect(204);
+    assert_eq!(here.text().await, format!("ab{}", ".".repeat(20)));
 }
 
 async fn of_racing_requests_exactly_one_wins(setup: Setup) {

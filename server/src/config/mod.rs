@@ -125,7 +125,7 @@ pub struct Database {
 
 impl Default for Database {
     fn default() -> Self {
-        Self { writers: 2, pool_size: 8 }
+        Self { writers: 1, pool_size: 8 }
     }
 }
 

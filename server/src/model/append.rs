@@ -3,24 +3,12 @@
 use bytes::Bytes;
 
 use super::{
-    Batch, Change, Chunk, ContentType, EphemeralRow, Head, Micros, Mode, Moment, Offset, Payload, Refusal,
-    StreamPath, Window, micros, rows::Block,
+    Batch, Change, Chunk, ContentType, EphemeralRow, Head, Micros, Mode, Moment, Offset, Payload, Producer,
+    ProducerState, Refusal, Resident, StreamPath, Window, micros, rows::Block,
 };
 
 /// A crash and restart take far longer, so ticks this close to the clock are never handed out twice.
 const SAFE_TICK_LEAD: Micros = 10_000;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ProducerState {
-    pub epoch: i64,
-    pub seq: i64,
-}
-
-#[derive(Debug, Clone)]
-pub struct Producer {
-    pub id: Bytes,
-    pub state: ProducerState,
-}
 
 /// What `If-Match` asks of the stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,7 +56,8 @@ impl Batch<'_> {
         let mode = append.mode.unwrap_or(change.head.spec.mode);
         let mut known = append.producer.as_ref().and_then(|producer| {
             let loaded = || self.producers.get(&(change.head.id(), producer.id.clone()));
-            change.producers.get(&producer.id).or_else(loaded).copied()
+            let in_row = || change.producers.get(&producer.id).or_else(loaded).copied();
+            change.head.resident_state(&producer.id).or_else(in_row)
         });
 
         let admission = admit(&change.head, append, mode, known)?;
@@ -78,7 +67,7 @@ impl Batch<'_> {
                 self.must_flush |= change.add(payload, mode, window, self.moment, &mut self.random);
             }
             if let Some(producer) = &append.producer {
-                change.producers.insert(producer.id.clone(), producer.state);
+                change.move_producer(producer, known.is_none(), self.moment.now);
                 known = Some(producer.state);
             }
             if append.stream_seq.is_some() {
@@ -178,6 +167,18 @@ impl Precondition {
 }
 
 impl Change {
+    /// A producer is kept in the head or in a row, never in both.
+    fn move_producer(&mut self, producer: &Producer, is_new: bool, now: Micros) {
+        let Producer { id, state } = producer;
+        match &mut self.head.resident {
+            Some(resident) if *resident.id == **id => (resident.state, resident.used_at) = (*state, now),
+            free @ None if is_new => {
+                *free = Some(Resident { id: id[..].into(), state: *state, used_at: now })
+            }
+            _ => _ = self.producers.insert(id.clone(), *state),
+        }
+    }
+
     /// Adds data at the tail. Returns whether the commit must reach the disk.
     pub(super) fn add(
         &mut self,

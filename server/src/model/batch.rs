@@ -30,6 +30,8 @@ pub enum Op {
     /// Removes a stream if it has ended.
     Reap,
     Trim(Trim),
+    /// Forgets the head's resident producer if it was last used before this time.
+    ForgetResident(Micros),
 }
 
 #[derive(Debug, Clone)]
@@ -61,7 +63,7 @@ pub struct Change {
     pub head: Head,
     pub chunks: Vec<Chunk>,
     pub ephemeral: Vec<EphemeralRow>,
-    /// The producers whose state moved.
+    /// The producers whose state moved, apart from the head's resident.
     pub producers: HashMap<Bytes, ProducerState>,
 }
 
@@ -76,7 +78,7 @@ impl Change {
     }
 
     fn is_empty(&self) -> bool {
-        self.producers.is_empty() && self.before.as_ref() == Some(&self.head)
+        self.chunks.is_empty() && self.producers.is_empty() && self.before.as_ref() == Some(&self.head)
     }
 }
 
@@ -89,6 +91,8 @@ pub struct Changes {
     pub streams: Vec<Change>,
     /// False only if losing the whole batch in a crash would lose nothing but ephemeral messages.
     pub must_flush: bool,
+    /// A save without a lock does nothing if it reaches the database later, when its clients may have given up.
+    pub save_by: Micros,
 }
 
 impl Changes {
@@ -127,6 +131,11 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// Makes room for this many streams, which are costly to move.
+    pub fn reserve(&mut self, streams: usize) {
+        self.streams.reserve(streams);
+    }
+
     pub fn load(&mut self, path: StreamPath, head: Option<Head>) {
         self.streams.insert(path, head.map(|head| Change::new(Some(head.clone()), head)));
     }
@@ -135,7 +144,7 @@ impl<'a> Batch<'a> {
         self.streams.contains_key(path)
     }
 
-    /// Every stored producer that an append of the batch names must be loaded.
+    /// Every stored producer that an append of the batch names must be loaded, unless it is a head's resident.
     pub fn load_producer(&mut self, stream: StreamId, id: Bytes, state: ProducerState) {
         self.producers.insert((stream, id), state);
     }
@@ -166,6 +175,9 @@ impl<'a> Batch<'a> {
             Op::Append(append) => self.append(path, append).map(Outcome::Appended).map_err(Verdict::from),
             Op::Delete => self.delete(path).map(|()| Outcome::Done),
             Op::Renew => self.renew(path).map(|()| Outcome::Done).map_err(Verdict::from),
+            Op::ForgetResident(cutoff) => {
+                self.forget_resident(path, *cutoff).map(|()| Outcome::Done).map_err(Verdict::from)
+            }
             Op::Reap => self.reap(path).map(|()| Outcome::Done),
             Op::Trim(trim) => self.trim(path, trim).map(|()| Outcome::Done).map_err(Verdict::from),
         };
@@ -173,12 +185,22 @@ impl<'a> Batch<'a> {
     }
 
     pub fn finish(mut self) -> Changes {
-        let mut streams: Vec<_> = self.streams.into_values().flatten().filter(|c| !c.is_empty()).collect();
-        streams.sort_unstable_by_key(|change| change.head.id());
+        let mut streams = Vec::with_capacity(self.streams.len());
+        streams.extend(self.streams.into_values().flatten().filter(|change| !change.is_empty()));
+        streams.sort_by_cached_key(|change| change.head.id());
         for change in &mut streams {
             change.head.version = self.random.i64(..);
+            if !change.only_grows() {
+                change.head.terms = change.head.version;
+            }
         }
-        Changes { moment: self.moment, removed: self.removed, streams, must_flush: self.must_flush }
+        Changes {
+            moment: self.moment,
+            removed: self.removed,
+            streams,
+            must_flush: self.must_flush,
+            save_by: Micros::MAX,
+        }
     }
 
     pub(super) fn head(&self, path: &StreamPath) -> Option<&Head> {

@@ -117,6 +117,7 @@ impl Batch<'_> {
         let mut head = Head {
             spec: Arc::new(spec),
             version: 0,
+            terms: 0,
             tail: Mark::default(),
             start: Mark::default(),
             oldest_at: now,
@@ -127,6 +128,7 @@ impl Batch<'_> {
             closed: create.closed,
             closed_by: None,
             stream_seq: None,
+            resident: None,
             history: History::new(token),
         };
         head.deadline = match lifetime {

@@ -5,8 +5,8 @@ use std::{ops::Range, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    ContentType, Format, History, Mark, Micros, Offset, Point, Position, Refusal, SECOND, StreamId,
-    StreamPath,
+    ContentType, Format, History, Mark, Micros, Offset, Point, Position, ProducerState, Refusal, Resident,
+    SECOND, StreamId, StreamPath,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
@@ -85,6 +85,8 @@ pub struct Head {
     pub spec: Arc<Spec>,
     /// Replaced by every change. Random, because a crash could make a counter repeat itself.
     pub version: i64,
+    /// Like `version`, but kept by a change that only grows the stream.
+    pub terms: i64,
     pub tail: Mark,
     /// The first place that retention has kept.
     pub start: Mark,
@@ -101,6 +103,7 @@ pub struct Head {
     /// The producer whose last batch closed the stream.
     pub closed_by: Option<Bytes>,
     pub stream_seq: Option<Bytes>,
+    pub resident: Option<Resident>,
     pub history: History,
 }
 
@@ -121,6 +124,24 @@ impl Head {
 
     pub fn tail_offset(&self) -> Offset {
         self.offset(self.tail)
+    }
+
+    pub fn resident_id(&self) -> Option<&[u8]> {
+        Some(&self.resident.as_ref()?.id)
+    }
+
+    pub fn resident_state(&self, id: &[u8]) -> Option<ProducerState> {
+        self.resident.as_ref().filter(|resident| *resident.id == *id).map(|resident| resident.state)
+    }
+
+    /// A closed stream must go on recognising the request that closed it.
+    pub fn may_forget_producers(&self) -> bool {
+        self.closed_by.is_none()
+    }
+
+    pub fn has_idle_resident(&self, cutoff: Micros) -> bool {
+        self.may_forget_producers()
+            && self.resident.as_ref().is_some_and(|resident| resident.used_at < cutoff)
     }
 
     pub fn has_ended(&self, now: Micros) -> bool {

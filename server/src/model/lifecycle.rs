@@ -42,6 +42,15 @@ impl Batch<'_> {
         Ok(())
     }
 
+    pub(super) fn forget_resident(&mut self, path: &StreamPath, cutoff: Micros) -> Result<(), Refusal> {
+        let head = self.alive(path)?;
+        if head.has_idle_resident(cutoff) {
+            head.resident = None;
+            self.must_flush = true;
+        }
+        Ok(())
+    }
+
     pub(super) fn delete(&mut self, path: &StreamPath) -> Result<(), Verdict> {
         self.alive(path)?;
         self.end(path)

@@ -6,14 +6,15 @@ use sqlx::{ColumnIndex, Decode, Row, Type};
 
 use super::{Result, Snapshot, StoreError};
 use crate::model::{
-    Ancestor, ChunkIndex, ContentType, Head, History, Lifetime, Mark, Micros, Mode, Origin, Spec, StreamPath,
+    Ancestor, Changes, ChunkIndex, ContentType, Head, History, Lifetime, Mark, Micros, Mode, Origin,
+    Resident, Spec, StreamPath,
 };
 
 /// The columns of a head in the order of [`STATE`] and then [`SPEC`], as a literal for `concat!`.
 macro_rules! head_columns {
     () => {
-        "id, version, tail, tail_tick, tail_messages, start, start_tick, start_messages, oldest_at, \
-         ephemeral_bytes, forks, boot, deadline, closed, closed_by, stream_seq, history, \
+        "id, version, tail, tail_tick, tail_messages, producer, ephemeral_bytes, terms, \
+         start, start_tick, start_messages, oldest_at, forks, boot, deadline, closed, closed_by, stream_seq, history, \
          path, content_type, ephemeral, created_at, ttl_seconds, expires_at, lifetime_implied, \
          source_id, source_path, fork_position, fork_anchor, fork_sub_offset, lineage"
     };
@@ -35,17 +36,19 @@ pub(super) enum Getter {
 use Getter::{Blob, Bool, Int, Text};
 
 /// The id, and all that a batch can change.
-pub(super) const STATE: [(&str, Getter); 17] = [
+pub(super) const STATE: [(&str, Getter); 19] = [
     ("id", Int(|head| Some(head.id()))),
     ("version", Int(|head| Some(head.version))),
     ("tail", Int(|head| Some(head.tail.position))),
     ("tail_tick", Int(|head| Some(head.tail.tick))),
     ("tail_messages", Int(|head| Some(head.tail.messages))),
+    ("producer", Blob(|head| Some(head.resident.as_ref()?.encode().into()))),
+    ("ephemeral_bytes", Int(|head| Some(head.ephemeral_bytes))),
+    ("terms", Int(|head| Some(head.terms))),
     ("start", Int(|head| Some(head.start.position))),
     ("start_tick", Int(|head| Some(head.start.tick))),
     ("start_messages", Int(|head| Some(head.start.messages))),
     ("oldest_at", Int(|head| Some(head.oldest_at))),
-    ("ephemeral_bytes", Int(|head| Some(head.ephemeral_bytes))),
     ("forks", Int(|head| Some(head.forks))),
     ("boot", Int(|head| Some(head.boot))),
     ("deadline", Int(|head| head.deadline)),
@@ -54,6 +57,9 @@ pub(super) const STATE: [(&str, Getter); 17] = [
     ("stream_seq", Blob(|head| head.stream_seq.as_deref().map(Cow::from))),
     ("history", Blob(|head| Some(head.history.encode().into()))),
 ];
+
+const WITH_TAIL: usize = 5;
+const WITH_PRODUCER_OR_EPHEMERAL: usize = 8;
 
 /// All that is fixed at creation.
 pub(super) const SPEC: [(&str, Getter); 13] = [
@@ -72,15 +78,43 @@ pub(super) const SPEC: [(&str, Getter); 13] = [
     ("lineage", Blob(|head| Some(encode_lineage(&head.spec.origin.as_ref()?.lineage).into()))),
 ];
 
-impl Getter {
-    pub fn differs(self, a: &Head, b: &Head) -> bool {
-        match self {
-            Int(get) => get(a) != get(b),
-            Bool(get) => get(a) != get(b),
-            Text(get) => get(a) != get(b),
-            Blob(get) => get(a) != get(b),
+/// The start of [`STATE`] that holds all that the batch changed in heads that were there before. It comes in only
+/// three lengths, which keeps the number of distinct statements small.
+pub(super) fn moved_columns(changes: &Changes) -> &'static [(&'static str, Getter)] {
+    let needed = |before: &Head, head: &Head| {
+        // In full, so that a new field cannot be overlooked.
+        let Head {
+            spec: _,
+            version: _,
+            tail: _,
+            resident,
+            ephemeral_bytes,
+            terms,
+            start,
+            oldest_at,
+            forks,
+            boot,
+            deadline,
+            closed,
+            closed_by,
+            stream_seq,
+            history,
+        } = before;
+        if (start, oldest_at, forks, boot, deadline)
+            != (&head.start, &head.oldest_at, &head.forks, &head.boot, &head.deadline)
+            || (closed, closed_by, stream_seq, history)
+                != (&head.closed, &head.closed_by, &head.stream_seq, &head.history)
+        {
+            STATE.len()
+        } else if (resident, ephemeral_bytes, terms) != (&head.resident, &head.ephemeral_bytes, &head.terms) {
+            WITH_PRODUCER_OR_EPHEMERAL
+        } else {
+            WITH_TAIL
         }
-    }
+    };
+    let each =
+        changes.streams.iter().filter_map(|change| Some(needed(change.before.as_ref()?, &change.head)));
+    &STATE[..each.max().unwrap_or(WITH_TAIL)]
 }
 
 fn encode_lineage(lineage: &[Ancestor]) -> Vec<u8> {
@@ -127,39 +161,43 @@ pub(super) trait Fields {
 
     /// From [`head_columns`].
     fn head(&self) -> Result<Head> {
-        let origin = match self.maybe_text(25)? {
+        let origin = match self.maybe_text(27)? {
             Some(source) => Some(Origin {
                 source: StreamPath::stored(source),
-                anchor: self.int(27)?,
-                sub_offset: self.int(28)?,
-                lineage: decode_lineage(self.blob(29)?),
+                anchor: self.int(29)?,
+                sub_offset: self.int(30)?,
+                lineage: decode_lineage(self.blob(31)?),
             }),
             None => None,
         };
         let spec = Spec {
             id: self.int(0)?,
-            path: StreamPath::stored(self.text(17)?),
-            content_type: ContentType::parse(self.text(18)?).ok_or_else(|| damaged("content type"))?,
-            mode: if self.flag(19)? { Mode::Ephemeral } else { Mode::Durable },
-            created_at: self.int(20)?,
-            lifetime: self.maybe_int(21)?.map(Lifetime::Idle).or(self.maybe_int(22)?.map(Lifetime::Until)),
-            lifetime_implied: self.flag(23)?,
+            path: StreamPath::stored(self.text(19)?),
+            content_type: ContentType::parse(self.text(20)?).ok_or_else(|| damaged("content type"))?,
+            mode: if self.flag(21)? { Mode::Ephemeral } else { Mode::Durable },
+            created_at: self.int(22)?,
+            lifetime: self.maybe_int(23)?.map(Lifetime::Idle).or(self.maybe_int(24)?.map(Lifetime::Until)),
+            lifetime_implied: self.flag(25)?,
             origin,
         };
+        let resident =
+            self.maybe_blob(5)?.map(|bytes| Resident::decode(bytes).ok_or_else(|| damaged("producer")));
         Ok(Head {
             spec: Arc::new(spec),
             version: self.int(1)?,
+            terms: self.int(7)?,
             tail: self.mark(2)?,
-            start: self.mark(5)?,
-            oldest_at: self.int(8)?,
-            ephemeral_bytes: self.int(9)?,
-            forks: self.int(10)?,
-            boot: self.int(11)?,
-            deadline: self.maybe_int(12)?,
-            closed: self.flag(13)?,
-            closed_by: self.maybe_blob(14)?.map(bytes::Bytes::copy_from_slice),
-            stream_seq: self.maybe_blob(15)?.map(bytes::Bytes::copy_from_slice),
-            history: History::decode(self.blob(16)?).ok_or_else(|| damaged("history"))?,
+            start: self.mark(8)?,
+            oldest_at: self.int(11)?,
+            ephemeral_bytes: self.int(6)?,
+            forks: self.int(12)?,
+            boot: self.int(13)?,
+            deadline: self.maybe_int(14)?,
+            closed: self.flag(15)?,
+            closed_by: self.maybe_blob(16)?.map(bytes::Bytes::copy_from_slice),
+            stream_seq: self.maybe_blob(17)?.map(bytes::Bytes::copy_from_slice),
+            resident: resident.transpose()?,
+            history: History::decode(self.blob(18)?).ok_or_else(|| damaged("history"))?,
         })
     }
 }

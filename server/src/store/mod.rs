@@ -19,8 +19,8 @@ pub use outbox::{Outbox, OutboxWriter, PublishLimits, Published};
 pub use subscriptions::Subscriptions;
 
 use crate::model::{
-    Changes, ChunkIndex, EphemeralRow, Head, Micros, Moment, Point, Position, ProducerState, StreamId,
-    StreamPath,
+    Changes, ChunkIndex, EphemeralRow, Extent, Head, Micros, Moment, Point, Position, ProducerState,
+    StreamId, StreamPath,
 };
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -113,9 +113,12 @@ pub struct Receipt {
     pub now: Option<Micros>,
     /// Streams that a swap left alone because their heads had moved.
     pub missed: Vec<StreamId>,
+    /// After [`Writer::extend`], where each of the other streams now ends, in order of id.
+    pub ends: Vec<Extent>,
 }
 
-/// Saves batches, one at a time. A call that fails or is dropped ends the open transaction.
+/// Saves batches, one at a time. A call that fails or is dropped ends the open transaction, unless it leaves the
+/// writer in doubt.
 #[async_trait]
 pub trait Writer: Send {
     /// Begins a transaction that holds these heads until [`Writer::commit`].
@@ -133,8 +136,13 @@ pub trait Writer: Send {
     fn prefers_swap(&self) -> bool;
 
     /// Saves appends that were decided against remembered heads, in one step and without a prior lock.
-    /// Skips each stream whose version has moved or that has ended, and all if the database restarted.
+    /// Skips each stream whose version has moved or that has ended, and all if the database restarted or
+    /// it is too late.
     async fn swap(&mut self, changes: &Changes) -> Result<Receipt>;
+
+    /// A swap of changes that only grow their streams, each saved at the tail that its stream has by now.
+    /// Skips a stream for its terms, not its version, and if its resident is not where the change began from.
+    async fn extend(&mut self, changes: &Changes) -> Result<Receipt>;
 
     /// Whether the last commit or swap was cut, so that it may have taken effect.
     fn in_doubt(&self) -> bool;

@@ -78,7 +78,8 @@ impl Streams {
 
     /// Runs a task until the node stops. Every task is safe to cut short at any point, as a crash would.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        // Boxed, or the wrappers would hold three copies of it, for each stream that has readers.
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(Box::pin(task)));
     }
 
     /// To be called once requests have been answered.

@@ -38,9 +38,11 @@ impl Fault {
         Self::TerminatedBackEnds,
         Self::CutAfter(Step::Commit),
         Self::CutAfter(Step::Swap),
+        Self::CutAfter(Step::Extend),
         Self::Delayed(Step::Save),
         Self::Delayed(Step::Commit),
         Self::Delayed(Step::Swap),
+        Self::Delayed(Step::Extend),
         Self::Partition,
         Self::DroppedReplies,
         Self::RollingRestart,
@@ -85,15 +87,19 @@ impl Fault {
     }
 }
 
-/// A node stops swapping while other nodes write the same streams, which on a busy machine is always.
+/// One append that needs more keeps its whole batch from the quicker ways, and on a busy machine there always is one.
 async fn catch(cluster: &Cluster, load: &Load, victim: usize, step: Step) -> Caught {
     let mut caught = pin!(cluster.links[victim].catch(step));
     match timeout(Duration::from_millis(200), &mut caught).await {
         Ok(caught) => caught,
         Err(_) if step == Step::Swap => load.with_only(pinned_writer(victim), caught).await,
+        Err(_) if step == Step::Extend => load.with_only(ROAMING_WRITER.into(), caught).await,
         Err(_) => caught.await,
     }
 }
+
+/// A plain writer whose appends go to each node in turn.
+pub const ROAMING_WRITER: &str = "roaming-writer";
 
 /// The name of the writer whose stream no other node writes.
 pub fn pinned_writer(node: usize) -> String {

@@ -55,6 +55,11 @@ async fn every_fault_leaves_a_true_history() {
             workloads::reader(&mut load, front, path, mode);
         }
     }
+    // With one producer, nodes extend a stream without reading its head.
+    load.create(front, "turns").await;
+    workloads::producer(&mut load, "turns-producer", front, "turns", 2);
+    workloads::plain_writer(&mut load, faults::ROAMING_WRITER, front, "turns");
+    workloads::reader(&mut load, front, "turns", Sse);
     load.create(front, "published").await;
     workloads::reader(&mut load, front, "published", Sse);
     for (n, path) in ["orders", "published", "published"].into_iter().enumerate() {

@@ -60,7 +60,7 @@ fn a_refusal_leaves_the_rest_of_its_batch_alone() {
         world.batch_holding(&[], &[("s", text("a").into()), ("s", refused.into()), ("s", seq("1").into())]);
     assert!(matches!(verdicts[..], [Verdict::Accepted(_), Verdict::Refused(_), Verdict::Accepted(_)]));
     assert_eq!(world.rows(), ["ax"]);
-    assert!(world.producers.is_empty() && !world.head("s").closed);
+    assert!(world.head("s").resident.is_none() && world.producers.is_empty() && !world.head("s").closed);
 }
 
 #[test]
@@ -72,6 +72,31 @@ fn stream_seq_must_rise_as_bytes() {
         assert_eq!(world.append(seq(stale)), Err(Refusal::SeqConflict));
     }
     world.append(seq("20")).unwrap();
+}
+
+#[test]
+fn a_producer_is_kept_in_the_head_or_in_a_row_and_never_in_both() {
+    let mut world = World::with_stream(TEXT);
+    let places = |world: &World| {
+        let resident = world.head("s").resident.as_ref().map(|resident| resident.id[0] as char);
+        (resident, String::from_iter(world.change().producers.keys().map(|id| id[0] as char)))
+    };
+    world.batch(&[("s", text("x").by("p", 0, 0).into()), ("s", text("x").by("q", 0, 0).into())]);
+    assert_eq!(places(&world), (Some('p'), "q".into()));
+    world.append(text("x").by("p", 0, 1)).unwrap();
+    assert_eq!(places(&world), (Some('p'), "".into()));
+
+    world.run("s", Op::ForgetResident(NOW)).unwrap();
+    assert!(world.saved.is_empty());
+    world.run("s", Op::ForgetResident(NOW + 1)).unwrap();
+    assert_eq!(world.append(text("x").by("p", 0, 2)), Err(Refusal::SeqGap { expected: 0, received: 2 }));
+    world.append(text("x").by("q", 0, 1)).unwrap();
+    assert_eq!(places(&world), (None, "q".into()));
+    world.append(Append { close: true, ..text("x").by("r", 0, 0) }).unwrap();
+    assert_eq!(places(&world), (Some('r'), "".into()));
+
+    world.run("s", Op::ForgetResident(NOW + 1)).unwrap();
+    assert!(world.append(Append { close: true, ..text("x").by("r", 0, 0) }).unwrap().duplicate);
 }
 
 #[test]

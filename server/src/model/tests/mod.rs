@@ -2,6 +2,7 @@
 
 mod appends;
 mod creates;
+mod growth;
 mod lifetimes;
 mod modes;
 
@@ -34,7 +35,13 @@ impl World {
             moment,
             heads: HashMap::default(),
             producers: HashMap::default(),
-            saved: Changes { moment, removed: Vec::new(), streams: Vec::new(), must_flush: false },
+            saved: Changes {
+                moment,
+                removed: Vec::new(),
+                streams: Vec::new(),
+                must_flush: false,
+                save_by: NOW,
+            },
             batches: 0,
         }
     }

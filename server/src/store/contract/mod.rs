@@ -17,6 +17,7 @@ macro_rules! on_each_store {
     };
 }
 
+mod extending;
 mod reads;
 mod sharing;
 mod subscriptions;
@@ -114,6 +115,16 @@ impl Subject {
         for part in parts {
             self.run(name, bytes(part)).await;
         }
+        self.head(name).await.id()
+    }
+
+    /// A new, empty stream whose head has no room for a producer, so that each gets a row.
+    async fn stream_with_resident(&mut self, name: &str) -> StreamId {
+        self.run(name, create(BYTES)).await;
+        let mut changes = self.decide(&[(name, bytes("x").by("resident", 0, 0).into())]).await;
+        let change = &mut changes.streams[0];
+        (change.head.tail, change.chunks) = (Mark::default(), Vec::new());
+        self.writer.commit(&changes).await.unwrap();
         self.head(name).await.id()
     }
 

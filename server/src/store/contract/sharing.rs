@@ -56,7 +56,11 @@ async fn a_swap_misses_after_a_restart_an_expiry_or_a_delete() {
 }
 
 /// Drops a swap while a trigger holds it up, either before it has marked its batch or at its commit.
-async fn cut_swap(subject: &mut Subject, changes: &Changes, trigger: &str) -> sqlx::PgConnection {
+pub async fn cut(
+    subject: &mut Subject,
+    trigger: &str,
+    swap: impl AsyncFnOnce(&mut dyn Writer) -> Result<Receipt>,
+) -> sqlx::PgConnection {
     let database = subject.database.clone().unwrap();
     let function = "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
                     AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN new; END'";
@@ -65,7 +69,7 @@ async fn cut_swap(subject: &mut Subject, changes: &Changes, trigger: &str) -> sq
     sqlx::raw_sql("SELECT pg_advisory_lock(1)").execute(&mut gate).await.unwrap();
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
     tokio::select! {
-        result = subject.writer.swap(changes) => panic!("the swap was not held up: {result:?}"),
+        result = swap(&mut *subject.writer) => panic!("the swap was not held up: {result:?}"),
         () = eventually("the swap is held up", async || database.count(waiting).await == 1) => {}
     }
     assert!(subject.writer.in_doubt());
@@ -79,7 +83,7 @@ async fn a_cut_batch_that_had_committed_is_settled_as_stored() {
     let changes = subject.guess(&[("still", bytes("x").into()), ("moved", bytes("x").into())]).await;
     subject.run("moved", bytes("first")).await;
     let at_commit = "CONSTRAINT TRIGGER gate AFTER INSERT ON tailwater.chunks INITIALLY DEFERRED";
-    drop(cut_swap(&mut subject, &changes, at_commit).await);
+    drop(cut(&mut subject, at_commit, async |writer| writer.swap(&changes).await).await);
     eventually("the batch is committed", async || subject.data(still).await == "x").await;
 
     assert_eq!(subject.writer.settle().await.unwrap().unwrap().missed, [moved]);
@@ -91,7 +95,8 @@ async fn a_cut_batch_that_is_settled_as_not_stored_never_commits() {
     let mut subject = Subject::postgres().await;
     let stream = subject.stream("s", &[]).await;
     let changes = subject.guess(&[("s", bytes("cut").into())]).await;
-    let gate = cut_swap(&mut subject, &changes, "TRIGGER gate BEFORE UPDATE ON tailwater.streams").await;
+    let at_start = "TRIGGER gate BEFORE UPDATE ON tailwater.streams";
+    let gate = cut(&mut subject, at_start, async |writer| writer.swap(&changes).await).await;
     assert_eq!(within("the batch is settled", subject.writer.settle()).await.unwrap(), None);
     assert!(!subject.writer.in_doubt());
 

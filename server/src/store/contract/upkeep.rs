@@ -99,7 +99,7 @@ async fn only_rows_wholly_within_a_range_are_freed(mut subject: Subject) {
 }
 
 async fn only_idle_producers_are_freed(mut subject: Subject) {
-    let (a, b) = (subject.stream("a", &[]).await, subject.stream("b", &[]).await);
+    let (a, b) = (subject.stream_with_resident("a").await, subject.stream_with_resident("b").await);
     subject.age = HOUR;
     let old = [("a", "1"), ("a", "2"), ("a", "3"), ("a", "busy"), ("b", "1")];
     subject.save(&old.map(|(name, id)| (name, bytes("x").by(id, 0, 0).into()))).await;

@@ -24,6 +24,9 @@ async fn every_field_of_a_head_is_kept(mut subject: Subject) {
         ("until", Create { closed: true, ..lasting(Lifetime::Until(1 << 60)) }.into()),
         ("s", Append { mode: Some(Mode::Durable), ..bytes("abc") }.into()),
         ("s", bytes("typing").into()),
+        ("s", Append { mode: Some(Mode::Durable), ..bytes("d").by("p\0é", 0, 0) }.into()),
+        ("s", Append { mode: Some(Mode::Durable), ..bytes("e").by("p\0é", 0, 1) }.into()),
+        ("s", Op::ForgetResident(Micros::MAX)),
         ("s", Op::from(last)),
     ] {
         let changes = subject.run(name, op).await;
@@ -62,7 +65,7 @@ async fn nothing_is_seen_before_the_commit_or_without_it(mut subject: Subject) {
 }
 
 async fn producers_are_kept_by_stream_and_exact_id(mut subject: Subject) {
-    let (a, b) = (subject.stream("a", &[]).await, subject.stream("b", &[]).await);
+    let (a, b) = (subject.stream_with_resident("a").await, subject.stream_with_resident("b").await);
     let by = |id, epoch, seq| Op::from(bytes("x").by(id, epoch, seq));
     subject.save(&[("a", by("p", 1, 0)), ("a", by("p\0é", 2, 0)), ("b", by("p", 3, 0))]).await;
     subject.save(&[("a", by("p", 1 << 53, 0)), ("a", by("p", 1 << 53, 1))]).await;
@@ -91,20 +94,23 @@ async fn a_large_batch_is_saved_whole(mut subject: Subject) {
     let each =
         |op: &dyn Fn(&str) -> Op| names.iter().map(|name| (name.as_str(), op(name))).collect::<Vec<_>>();
     subject.save(&each(&|_| create(BYTES).into())).await;
-    let mut changes = subject.save(&each(&|name| bytes(name).by("p", 0, 0).into())).await;
+    let by = |id| each(&move |name| bytes(name).by(id, 0, 0).into());
+    let mut changes = subject.save(&[by("resident"), by("in a row")].concat()).await;
     changes.streams.sort_by_key(|change| change.head.spec.path.clone());
     let heads = subject.store.scan("", 999).await.unwrap().heads;
     assert!(heads.iter().eq(changes.streams.iter().map(|change| &change.head)));
     for head in &heads {
-        assert_eq!(subject.data(head.id()).await, head.spec.path.as_str());
+        assert_eq!(subject.data(head.id()).await, head.spec.path.as_str().repeat(2));
     }
+    assert!(subject.producer(heads[300].id(), "in a row").await.is_some());
     subject.save(&each(&|_| Op::Delete)).await;
     assert!(subject.store.scan("", 999).await.unwrap().heads.is_empty());
     assert_eq!(subject.store.claim_garbage(0, 999).await.unwrap().len(), names.len());
 }
 
 async fn a_rejected_batch_saves_nothing(mut subject: Subject) {
-    let stream = subject.stream("s", &["a"]).await;
+    let stream = subject.stream_with_resident("s").await;
+    subject.run("s", bytes("a")).await;
     let before = subject.head("s").await;
     let ops = [
         ("new", create(BYTES).into()),
@@ -124,7 +130,8 @@ async fn a_rejected_batch_saves_nothing(mut subject: Subject) {
 }
 
 async fn a_swap_saves_all_of_a_stream_or_nothing_of_it(mut subject: Subject) {
-    let (still, moved) = (subject.stream("still", &[]).await, subject.stream("moved", &[]).await);
+    let (still, moved) =
+        (subject.stream_with_resident("still").await, subject.stream_with_resident("moved").await);
     let both =
         |name| [(name, bytes("guess").by("p", 0, 0).into()), (name, bytes("typing").ephemeral().into())];
     let changes = subject.guess(&[both("still"), both("moved")].concat()).await;

@@ -1,16 +1,16 @@
 //! The deployed store: PostgreSQL 15 or later, shared by any number of nodes.
 
-/// The database's clock, in microseconds.
+/// The database's clock, in microseconds. A float is quicker than `extract`'s numeric, and exact until 2106.
 macro_rules! clock {
     () => {
-        "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+        "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
     };
 }
 
 /// The clock at the start of the statement's transaction. Unlike the running one, it can bound an index scan.
 macro_rules! now {
     () => {
-        "(extract(epoch FROM now()) * 1000000)::bigint"
+        "(date_part('epoch', now()) * 1000000)::bigint"
     };
 }
 

@@ -8,16 +8,16 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use sqlx::{
-    ConnectOptions, Connection, Executor, PgConnection,
+    ConnectOptions, Connection, Executor, PgConnection, Postgres, QueryBuilder,
     postgres::{PgBindIterExt, PgDatabaseError, PgSeverity},
 };
 
 use super::{
     Database,
-    save::{self, lock_timeout},
+    save::{self, Receipted, lock_timeout},
 };
 use crate::{
-    model::{Changes, Moment, ProducerState, StreamId, StreamPath},
+    model::{Changes, Extent, Micros, Moment, ProducerState, StreamId, StreamPath},
     store::{
         Garbage, IfBusy, Locked, Receipt, Result, StoreError, Writer,
         columns::{AFTER_HEAD, Fields, head_columns},
@@ -30,6 +30,10 @@ pub(super) const BEGIN: &str =
 /// A swap sent down a connection that died while idle would be in doubt for nothing, and could end as
 /// "unknown" where "not stored" is the truth. After this long the connection is tested first.
 const TRUSTED_IDLE: Duration = Duration::from_millis(20);
+
+/// Batches take turns on this many rows of `writers`. While another transaction stays open, each save must walk
+/// over all the versions that its row has had since.
+const RECEIPT_ROWS: i64 = 256;
 
 /// The heads, each with the moment after its lock was had, or one row with only the moment.
 macro_rules! lock_heads {
@@ -126,24 +130,51 @@ impl PgWriter {
         })
     }
 
+    /// That of the last batch that was sent.
+    fn receipted(&self) -> Receipted {
+        Receipted { row: self.id.wrapping_add(self.batch % RECEIPT_ROWS), batch: self.batch }
+    }
+
+    async fn save_unlocked(
+        &mut self,
+        changes: &Changes,
+        statement: impl FnOnce(Receipted) -> QueryBuilder<Postgres>,
+    ) -> Result<Receipt> {
+        self.in_doubt = false;
+        let mut connection = self.connect().await?;
+        if self.used_at.elapsed() > TRUSTED_IDLE {
+            connection.ping().await?;
+        }
+        self.in_doubt = true;
+        let result = self.save(&mut connection, changes, statement).await;
+        self.conclude(connection, result).await
+    }
+
     async fn save(
         &mut self,
         connection: &mut PgConnection,
         changes: &Changes,
-        is_swap: bool,
+        statement: impl FnOnce(Receipted) -> QueryBuilder<Postgres>,
     ) -> sqlx::Result<Receipt> {
         self.batch += 1;
-        let mut statement = save::statement(changes, self.id, self.batch, is_swap);
+        let mut statement = statement(self.receipted());
         // To the end of the reply, since a swap commits only after its row has been sent.
-        let mut rows = statement.build_query_as::<(i64, Vec<StreamId>)>().fetch_all(&mut *connection).await?;
+        let mut rows = statement.build_query_as().fetch_all(&mut *connection).await?;
         if changes.streams.iter().map(|change| change.chunks.len() + change.ephemeral.len()).sum::<usize>()
             > 2000
         {
             connection.shrink_buffers();
         }
-        let (now, missed) = rows.pop().ok_or(sqlx::Error::RowNotFound)?;
-        Ok(Receipt { now: Some(now), missed })
+        let (now, missed, tails) = rows.pop().ok_or(sqlx::Error::RowNotFound)?;
+        Ok(receipt(Some(now), missed, tails))
     }
+}
+
+fn receipt(now: Option<Micros>, missed: Vec<StreamId>, tails: Option<Vec<i64>>) -> Receipt {
+    let tails = tails.unwrap_or_default();
+    let (bytes, messages) = tails.split_at(tails.len() / 2);
+    let ends = bytes.iter().zip(messages).map(|(&bytes, &messages)| Extent { bytes, messages }).collect();
+    Receipt { now, missed, ends }
 }
 
 async fn remove(connection: &mut PgConnection, changes: &Changes) -> sqlx::Result<()> {
@@ -207,19 +238,23 @@ impl Writer for PgWriter {
         keys: &[(StreamId, Bytes)],
     ) -> Result<Vec<(StreamId, Bytes, ProducerState)>> {
         let mut connection = self.in_transaction()?;
-        let result = sqlx::query_as::<_, (StreamId, Vec<u8>, i64, i64)>(
-            "SELECT p.stream_id, p.id, p.epoch, p.seq FROM unnest($1::bigint[], $2::bytea[]) AS k (stream_id, id),
-             LATERAL (SELECT * FROM tailwater.producers WHERE stream_id = k.stream_id AND id = k.id LIMIT 1) AS p",
+        // As arrays, which cost both sides less than a row for each.
+        let result = sqlx::query_as::<_, (Vec<i64>, Vec<i64>, Vec<i64>)>(
+            "SELECT array_agg(k.number), array_agg(p.epoch), array_agg(p.seq)
+             FROM unnest($1::bigint[], $2::bytea[]) WITH ORDINALITY AS k (stream_id, id, number),
+             LATERAL (SELECT * FROM tailwater.producers WHERE stream_id = k.stream_id AND id = k.id LIMIT 1) AS p
+             HAVING count(*) > 0",
         )
         .bind(keys.iter().map(|(stream, _)| *stream).bind_iter())
         .bind(keys.iter().map(|(_, id)| &id[..]).bind_iter())
         .fetch_all(&mut connection)
         .await;
-        let rows = self.conclude(connection, result).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(stream, id, epoch, seq)| (stream, id.into(), ProducerState { epoch, seq }))
-            .collect())
+        let (numbers, epochs, seqs) = self.conclude(connection, result).await?.pop().unwrap_or_default();
+        let found = numbers.into_iter().zip(epochs).zip(seqs).filter_map(|((number, epoch), seq)| {
+            let (stream, id) = keys.get(number as usize - 1)?;
+            Some((*stream, id.clone(), ProducerState { epoch, seq }))
+        });
+        Ok(found.collect())
     }
 
     async fn commit(&mut self, changes: &Changes) -> Result<()> {
@@ -231,7 +266,8 @@ impl Writer for PgWriter {
             if !changes.removed.is_empty() {
                 remove(&mut connection, changes).await?;
             }
-            if !self.save(&mut connection, changes, false).await?.missed.is_empty() {
+            let statement = |receipt| save::statement(changes, receipt, false);
+            if !self.save(&mut connection, changes, statement).await?.missed.is_empty() {
                 return Err(sqlx::Error::Protocol("a head moved while it was locked".into()));
             }
             self.in_doubt = true;
@@ -246,14 +282,11 @@ impl Writer for PgWriter {
     }
 
     async fn swap(&mut self, changes: &Changes) -> Result<Receipt> {
-        self.in_doubt = false;
-        let mut connection = self.connect().await?;
-        if self.used_at.elapsed() > TRUSTED_IDLE {
-            connection.ping().await?;
-        }
-        self.in_doubt = true;
-        let result = self.save(&mut connection, changes, true).await;
-        self.conclude(connection, result).await
+        self.save_unlocked(changes, |receipt| save::statement(changes, receipt, true)).await
+    }
+
+    async fn extend(&mut self, changes: &Changes) -> Result<Receipt> {
+        self.save_unlocked(changes, |receipt| save::extension(changes, receipt)).await
     }
 
     fn in_doubt(&self) -> bool {
@@ -263,13 +296,13 @@ impl Writer for PgWriter {
     // Waits for the row if the batch still holds it. Once `settled` is committed, the batch cannot be.
     async fn settle(&mut self) -> Result<Option<Receipt>> {
         let mut connection = self.connect().await?;
-        let mut rows: Vec<(i64, Vec<StreamId>)> = sqlx::query_as(concat!(
+        let mut rows: Vec<(i64, _, _)> = sqlx::query_as(concat!(
             "INSERT INTO tailwater.writers (id, batch, settled, seen_at, missed) VALUES ($1, 0, $2, ",
             now!(),
             ", '{}') ON CONFLICT (id) DO UPDATE SET settled = $2, seen_at = excluded.seen_at
-             RETURNING batch, missed"
+             RETURNING batch, missed, tails"
         ))
-        .bind(self.id)
+        .bind(self.receipted().row)
         .bind(self.batch)
         .fetch_all(&mut connection)
         .await?;
@@ -277,7 +310,7 @@ impl Writer for PgWriter {
         self.in_doubt = false;
         Ok(rows
             .pop()
-            .filter(|(batch, _)| *batch == self.batch)
-            .map(|(_, missed)| Receipt { now: None, missed }))
+            .filter(|(batch, ..)| *batch == self.batch)
+            .map(|(_, missed, tails)| receipt(None, missed, tails)))
     }
 }

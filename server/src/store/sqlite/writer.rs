@@ -12,7 +12,7 @@ use crate::{
     model::{Changes, Head, Moment, ProducerState, StreamId, StreamPath},
     store::{
         Garbage, IfBusy, Locked, Receipt, Result, StoreError, Writer,
-        columns::{Getter, SPEC, STATE, head_columns},
+        columns::{Getter, SPEC, STATE, head_columns, moved_columns},
     },
 };
 
@@ -81,12 +81,13 @@ async fn save_heads(connection: &mut SqliteConnection, changes: &Changes) -> Res
     })
     .await?;
 
-    let numbered = STATE.iter().zip(1..).skip(1);
+    let columns = moved_columns(changes);
+    let numbered = columns.iter().zip(1..).skip(1);
     let assignments: Vec<_> =
         numbered.map(|((name, _), number)| format!("{name} = new.column{number}")).collect();
     let update = format!("UPDATE streams SET {} FROM (", assignments.join(", "));
     let sql = (update.as_str(), ") AS new WHERE id = new.column1");
-    for_rows(connection, sql, &moved, |values, change| bind_head(values, &change.head, &STATE)).await
+    for_rows(connection, sql, &moved, |values, change| bind_head(values, &change.head, columns)).await
 }
 
 async fn save_rows(connection: &mut SqliteConnection, changes: &Changes) -> Result<()> {
@@ -174,7 +175,14 @@ impl Writer for SqliteWriter {
     }
 
     async fn swap(&mut self, changes: &Changes) -> Result<Receipt> {
-        Ok(Receipt { now: None, missed: changes.streams.iter().map(|change| change.head.id()).collect() })
+        Ok(Receipt {
+            missed: changes.streams.iter().map(|change| change.head.id()).collect(),
+            ..Receipt::default()
+        })
+    }
+
+    async fn extend(&mut self, changes: &Changes) -> Result<Receipt> {
+        self.swap(changes).await
     }
 
     fn in_doubt(&self) -> bool {

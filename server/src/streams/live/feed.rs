@@ -7,7 +7,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -142,7 +142,8 @@ impl Feed {
         let is_complete = (page.is_some() || before.tail == head.tail) && !head.has_ended(now);
         let applied = is_complete
             && self.state.send_if_modified(|state| {
-                let follows = state.head.version == before.version;
+                // Not by version, which a change that was moved to a later tail never saw.
+                let follows = (state.head.terms, state.head.tail) == (before.terms, before.tail);
                 if follows {
                     (state.head, state.current_at) = (head, state.current_at.max(Some(sent_at)));
                     page.into_iter().for_each(|page| state.push(page));
@@ -155,12 +156,13 @@ impl Feed {
     }
 
     /// `clock` is one reading of the database's clock, and this node's time then.
+    /// What it seldom waits for is boxed, since a node can have tens of thousands of feeds.
     pub async fn run(self: Arc<Self>, streams: Arc<Streams>, clock: (Micros, Instant)) {
         let refresh = async {
             loop {
                 self.poke.notified().await;
                 if Box::pin(self.refresh(&streams)).await.is_err() {
-                    sleep(RETRY).await;
+                    Box::pin(sleep(RETRY)).await;
                     self.poke();
                 }
             }
@@ -180,19 +182,21 @@ impl Feed {
             let deadline = self.state.borrow().head.deadline.unwrap_or_default();
             let due_in = deadline - seconds * SECOND / 2 - (read + micros(read_at.elapsed()));
             if due_in > 0 {
-                sleep_until(Instant::now() + Duration::from_micros(due_in.min(3600 * SECOND) as u64)).await;
+                Box::pin(sleep(Duration::from_micros(due_in.min(3600 * SECOND) as u64))).await;
                 continue;
             }
             if self.state.receiver_count() > 0 && self.state.borrow().ended.is_none() {
                 Box::pin(streams.submit(&spec.path, Op::Renew, None)).await.ok();
             }
-            sleep(RETRY / 2).await;
+            Box::pin(sleep(RETRY / 2)).await;
         }
     }
 
     async fn refresh(&self, streams: &Streams) -> Result<(), Failure> {
         let (known, asked_at) = (self.state.borrow().head.clone(), Instant::now());
         let found = match streams.head(&known.spec.path).await {
+            // The copy that readers already hold.
+            Ok(found) if found.head == known => Ok(known.clone()),
             Ok(found) if found.head.id() == self.stream => Ok(found.head),
             Ok(_) => Err(Refusal::NotFound),
             Err(Failure::Refused(refusal)) => Err(refusal),

@@ -14,6 +14,8 @@ use crate::{
 
 const PAUSE: Duration = Duration::from_secs(1);
 const CONCURRENT_TRIMS: usize = 2;
+/// Enough to share commits, and few enough to leave the queue to clients.
+const CONCURRENT_FORGETTINGS: usize = 32;
 
 pub(super) fn start(streams: &Arc<Streams>) {
     let trims = streams.rules().policies().any(|policy| policy.retention != Retention::default());
@@ -54,15 +56,9 @@ async fn sweep(streams: &Streams, with_producers: bool) -> Result<(), Failure> {
             heads.iter().filter(|head| !head.has_ended(now)).map(|h| trim(streams, h, now)).collect();
         stream::iter(trims).buffer_unordered(CONCURRENT_TRIMS).collect::<()>().await;
 
-        let cutoff = |head: &Head| {
-            let max_age = streams.rules().policy(&head.spec.path).producer_max_age?;
-            // A closed stream must go on recognising the request that closed it.
-            (with_producers && head.closed_by.is_none()).then_some((head.id(), now - micros(max_age)))
-        };
-        let cutoffs: Vec<_> = heads.iter().filter_map(cutoff).collect();
-        while !cutoffs.is_empty()
-            && streams.store.free_producers(&cutoffs, ROWS_PER_STEP).await? >= ROWS_PER_STEP
-        {}
+        if with_producers {
+            forget_producers(streams, &heads, now).await?;
+        }
 
         let Some(last) = heads.last().filter(|_| heads.len() == STREAMS_PER_STEP) else { return Ok(()) };
         // The next path in order, as no path holds a NUL.
@@ -70,6 +66,25 @@ async fn sweep(streams: &Streams, with_producers: bool) -> Result<(), Failure> {
         // However many streams there are, looking at them takes a tenth of one connection.
         sleep(9 * scan_time.min(PAUSE)).await;
     }
+}
+
+async fn forget_producers(streams: &Streams, heads: &[Head], now: Micros) -> Result<(), Failure> {
+    let (mut cutoffs, mut residents) = (Vec::new(), Vec::new());
+    for head in heads.iter().filter(|head| head.may_forget_producers()) {
+        let Some(max_age) = streams.rules().policy(&head.spec.path).producer_max_age else { continue };
+        let cutoff = now - micros(max_age);
+        cutoffs.push((head.id(), cutoff));
+        if head.has_idle_resident(cutoff) && !head.has_ended(now) {
+            residents
+                .push(async move { streams.submit(&head.spec.path, Op::ForgetResident(cutoff), None).await });
+        }
+    }
+    // One that fails is met again by the next sweep.
+    stream::iter(residents).buffer_unordered(CONCURRENT_FORGETTINGS).count().await;
+    while !cutoffs.is_empty() && streams.store.free_producers(&cutoffs, ROWS_PER_STEP).await? >= ROWS_PER_STEP
+    {
+    }
+    Ok(())
 }
 
 async fn trim(streams: &Streams, head: &Head, now: Micros) {

@@ -1,6 +1,6 @@
 //! The heads that a writer last saved, against which it can decide appends without asking the database.
 //!
-//! Only a guess: the save checks each version, and nothing is ever refused on the cache's word.
+//! Only a guess: the save checks each head, and nothing is ever refused on the cache's word.
 
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ const MAX_PRODUCERS: usize = 1024;
 /// After another writer has moved a head, this many batches in a row must find it unmoved before it is
 /// guessed at again. Under round robin a guess would nearly always be wasted.
 const DISTRUST: u8 = 8;
+/// After an append has missed a head on its terms too, so many batches read the head before the next tries that.
+/// A miss wastes a commit, and a stream that met one, such as by ephemeral messages, tends to meet more.
+const TERMS_DISTRUST: u8 = 32;
 /// How long the database's clock may be estimated from this machine's.
 const CLOCK_TRUST: Duration = Duration::from_secs(10);
 
@@ -28,6 +31,9 @@ struct Entry {
     producers: HashMap<Bytes, ProducerState>,
     producer_bytes: usize,
     distrust: u8,
+    terms_distrust: u8,
+    /// False once the head was saved at a tail that others had moved, as they may have its resident and deadline.
+    is_exact: bool,
 }
 
 #[derive(Clone)]
@@ -38,6 +44,7 @@ impl Weighter<StreamPath, Entry> for ByMemory {
         let head = &entry.head;
         let variable = head.spec.content_type.as_str().len()
             + head.stream_seq.as_ref().map_or(0, Bytes::len)
+            + head.resident.as_ref().map_or(0, |resident| resident.id.len())
             + head.history.encoded_len()
             + size_of_val(head.lineage());
         (size_of::<Entry>() + 256 + 2 * path.as_str().len() + variable + entry.producer_bytes) as u64
@@ -59,28 +66,54 @@ impl HeadCache {
         self.clock = (asked_at.elapsed() <= MAX_CLOCK_LAG).then(|| (moment, Instant::now()));
     }
 
-    /// A batch loaded from memory, if the jobs are all appends and all that they need is remembered.
-    pub fn batch<'r>(&self, jobs: &[Job], rules: &'r Rules, seed: u64) -> Option<Batch<'r>> {
+    fn empty_batch<'r>(&self, jobs: &[Job], rules: &'r Rules, seed: u64) -> Option<Batch<'r>> {
         let (moment, read_at) = self.clock.filter(|(_, read_at)| read_at.elapsed() < CLOCK_TRUST)?;
         let mut batch =
             Batch::new(rules, Moment { now: moment.now + micros(read_at.elapsed()), ..moment }, seed);
+        batch.reserve(jobs.chunk_by(|a, b| a.path == b.path).count());
+        Some(batch)
+    }
+
+    /// A batch loaded from memory, if the jobs are all appends and all that they need is remembered.
+    pub fn batch<'r>(&self, jobs: &[Job], rules: &'r Rules, seed: u64) -> Option<Batch<'r>> {
+        let mut batch = self.empty_batch(jobs, rules, seed)?;
         for job in jobs {
             let Op::Append(append) = &job.op else { return None };
             let is_loaded = batch.holds(&job.path);
             if is_loaded && append.producer.is_none() {
                 continue;
             }
-            let entry = self.entries.get(&job.path).filter(|entry| entry.distrust == 0)?;
+            let entry = self.entries.get(&job.path).filter(|entry| entry.distrust == 0 && entry.is_exact)?;
             if !is_loaded {
                 batch.load(job.path.clone(), Some(entry.head.clone()));
             }
-            if let Some(producer) = &append.producer {
+            if let Some(producer) = &append.producer
+                && entry.head.resident_state(&producer.id).is_none()
+            {
                 batch.load_producer(
                     entry.head.id(),
                     producer.id.clone(),
                     *entry.producers.get(&producer.id)?,
                 );
             }
+        }
+        Some(batch)
+    }
+
+    /// The same for heads that others have been appending to, if the jobs can be saved at any tail.
+    pub fn batch_on_terms<'r>(&self, jobs: &[Job], rules: &'r Rules, seed: u64) -> Option<Batch<'r>> {
+        let mut batch = self.empty_batch(jobs, rules, seed)?;
+        // Backwards, so that it is a producer's first job that is taken to be its next.
+        for job in jobs.iter().rev() {
+            let Op::Append(append) = &job.op else { return None };
+            let entry = self.entries.get(&job.path)?;
+            if entry.terms_distrust > 0 || !append.may_only_grow(&entry.head) {
+                return None;
+            }
+            if !batch.holds(&job.path) {
+                batch.load(job.path.clone(), Some(entry.head.clone()));
+            }
+            append.producer.iter().for_each(|producer| batch.suppose_next(&job.path, producer));
         }
         Some(batch)
     }
@@ -92,6 +125,7 @@ impl HeadCache {
             return;
         };
         let Some(mut entry) = self.entries.get_mut(path) else { return };
+        entry.terms_distrust = entry.terms_distrust.saturating_sub(1);
         if entry.head.version == stored.version {
             entry.distrust = entry.distrust.saturating_sub(1);
         } else {
@@ -99,28 +133,58 @@ impl HeadCache {
         }
     }
 
-    pub fn missed(&mut self, path: &StreamPath) {
+    pub fn missed(&mut self, path: &StreamPath, on_terms: bool) {
         if let Some(mut entry) = self.entries.get_mut(path) {
             entry.doubt();
+            if on_terms {
+                entry.terms_distrust = TERMS_DISTRUST;
+            }
         }
+    }
+
+    /// For a head from [`HeadCache::batch_on_terms`], as it was saved.
+    pub fn remember_growth(&mut self, head: Head, was_overtaken: bool) {
+        let Some(mut entry) = self.entries.get_mut(&head.spec.path) else { return };
+        if was_overtaken {
+            entry.doubt();
+            entry.is_exact = false;
+        } else {
+            entry.distrust = entry.distrust.saturating_sub(1);
+        }
+        entry.head = head;
     }
 
     /// The head that the change began from must have come from here, or have been checked.
     pub fn remember(&mut self, change: Change) {
-        let path = change.head.spec.path.clone();
-        if change.before.is_none() || !self.entries.contains_key(&path) {
-            let mut entry =
-                Entry { head: change.head, producers: HashMap::default(), producer_bytes: 0, distrust: 0 };
-            entry.add(change.producers);
-            return self.entries.insert(path, entry);
-        }
-        if let Some(mut entry) = self.entries.get_mut(&path) {
-            entry.head = change.head;
-            entry.add(change.producers);
+        let Change { before, head, producers, .. } = change;
+        let path = &head.spec.path.clone();
+        let new = match self.entries.get_mut(path).filter(|_| before.is_some()) {
+            Some(mut entry) => {
+                // A producer whose row was freed can come back as the resident, which outdates what is known of it.
+                if entry.head.resident_id() != head.resident_id() {
+                    entry.forget_producers();
+                }
+                (entry.head, entry.is_exact) = (head, true);
+                entry.add(producers);
+                None
+            }
+            None => Some((head, producers)),
+        };
+        if let Some((head, producers)) = new {
+            let mut entry = Entry {
+                head,
+                producers: HashMap::default(),
+                producer_bytes: 0,
+                distrust: 0,
+                terms_distrust: 0,
+                is_exact: true,
+            };
+            entry.add(producers);
+            return self.entries.insert(path.clone(), entry);
         }
         // An entry that grows in place evicts nothing. Only an insert does.
         if self.entries.weight() > self.entries.capacity()
-            && let Some((path, entry)) = self.entries.remove(&path)
+            && let Some((path, entry)) = self.entries.remove(path)
         {
             self.entries.insert(path, entry);
         }

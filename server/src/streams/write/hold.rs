@@ -2,7 +2,6 @@
 
 use std::{hash::BuildHasher, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -39,7 +38,7 @@ impl Holds {
         }
     }
 
-    fn signal(&self, path: &StreamPath, producer: &Bytes) -> &Notify {
+    fn signal(&self, path: &StreamPath, producer: &[u8]) -> &Notify {
         &self.signals[self.hasher.hash_one((path, producer)) as usize % self.signals.len()]
     }
 
@@ -48,7 +47,11 @@ impl Holds {
             return;
         }
         for change in &changes.streams {
-            change.producers.keys().for_each(|id| self.signal(&change.head.spec.path, id).notify_waiters());
+            let was = change.before.as_ref().and_then(|before| before.resident.as_ref());
+            let resident = change.head.resident.iter().filter(|is| Some(*is) != was).map(|is| &is.id[..]);
+            for id in resident.chain(change.producers.keys().map(|id| &id[..])) {
+                self.signal(&change.head.spec.path, id).notify_waiters();
+            }
         }
     }
 }
@@ -65,10 +68,10 @@ impl Streams {
     pub async fn append(
         &self,
         path: &StreamPath,
-        append: Append,
+        append: impl Into<Arc<Append>>,
         room: Option<Room>,
     ) -> Result<Appended, Failure> {
-        let append = Arc::new(append);
+        let append = append.into();
         let mut result = self.submit(path, Op::Append(append.clone()), room).await;
         if is_early(&result) {
             result = Box::pin(self.hold(path, &append, result)).await;

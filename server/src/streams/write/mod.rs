@@ -93,16 +93,16 @@ impl Streams {
         self.submit(path, Op::Delete, None).await.map(drop)
     }
 
-    /// Once queued, the write goes ahead whether or not this future is dropped.
-    pub(super) async fn submit(
+    /// Queues the write at once. It goes ahead whether or not the future is awaited.
+    pub(super) fn submit(
         &self,
         path: &StreamPath,
         op: Op,
         room: Option<Room>,
-    ) -> Result<Outcome, Failure> {
+    ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
         let (reply, answer) = oneshot::channel();
         let deadline = Instant::now() + self.config.database_wait;
-        self.queues.push(Job {
+        let queued = self.queues.push(Job {
             path: path.clone(),
             op,
             also_needs: Vec::new(),
@@ -110,8 +110,9 @@ impl Streams {
             reply,
             _room: room,
             _counted: self.queues.jobs.clone(),
-        })?;
-        answer.await.unwrap_or(Err(Failure::OutcomeUnknown))
+        });
+        let answer = queued.map(|()| answer);
+        async move { answer?.await.unwrap_or(Err(Failure::OutcomeUnknown)) }
     }
 
     /// Tells all who care about a batch that has been committed. `sent_at` is from before the commit.

@@ -3,6 +3,9 @@
 //! It has only the parts that the batch needs, since PostgreSQL sets up each part on every run. Arrays are
 //! unnested in the select list, which streams them; in FROM they would first be copied, and spill to disk.
 
+mod extend;
+
+pub(super) use extend::extension;
 use sqlx::{
     Encode, Postgres, QueryBuilder, Type,
     postgres::{PgBindIterExt, PgHasArrayType},
@@ -10,7 +13,7 @@ use sqlx::{
 
 use crate::{
     model::{Change, Changes, Head},
-    store::columns::{Getter, SPEC, STATE, head_columns},
+    store::columns::{Getter, SPEC, STATE, head_columns, moved_columns},
 };
 
 /// How long a batch waits for a row that another transaction holds.
@@ -21,35 +24,58 @@ macro_rules! lock_timeout {
 }
 pub(super) use lock_timeout;
 
-/// The columns of [`STATE`] that nearly every append moves. The others are sent only if one of them did,
-/// which keeps the number of distinct statements small.
-const APPEND_COLUMNS: usize = 5;
+/// The row of `writers` that records a batch, and the batch's number.
+#[derive(Clone, Copy)]
+pub(super) struct Receipted {
+    pub row: i64,
+    pub batch: i64,
+}
 
-/// Returns one row: the database's time, and the streams that were skipped because they had moved.
-pub(super) fn statement(changes: &Changes, writer: i64, batch: i64, is_swap: bool) -> QueryBuilder<Postgres> {
-    let mut sql = Statement(QueryBuilder::new("WITH"));
-    sql.settings(changes, is_swap);
+/// Returns one row, from `writers`: the database's time, `missed` and `tails`.
+pub(super) fn statement(changes: &Changes, receipt: Receipted, is_swap: bool) -> QueryBuilder<Postgres> {
+    let mut sql = Statement::new(changes, is_swap);
     sql.update_heads(changes, is_swap);
     sql.insert_heads(changes);
     sql.insert_chunks(changes);
     sql.insert_ephemeral(changes);
     sql.upsert_producers(changes);
     sql.insert_garbage(changes);
-    // A batch that arrives after it was settled, or after a later one, breaks NOT NULL and so fails whole.
-    sql.0.push(" INSERT INTO tailwater.writers AS w (id, batch, settled, seen_at, missed) SELECT ");
-    sql.0.push_bind(writer).push(", ").push_bind(batch).push(
-        ", 0, now, ids FROM settings, missed
-         ON CONFLICT (id) DO UPDATE SET
-             batch = CASE WHEN greatest(w.batch, w.settled) < excluded.batch THEN excluded.batch END,
-             seen_at = excluded.seen_at, missed = excluded.missed
-         RETURNING seen_at, missed",
-    );
-    sql.0
+    sql.finish(receipt, "NULL")
 }
 
 struct Statement(QueryBuilder<Postgres>);
 
 impl Statement {
+    /// What a save without a lock must check, and no change to a head records.
+    const IS_CURRENT: &str =
+        " AND is_same_boot AND settings.now < save_by AND coalesce(s.deadline > settings.now, true)";
+
+    fn new(changes: &Changes, is_swap: bool) -> Self {
+        let mut sql = Self(QueryBuilder::new("WITH"));
+        sql.settings(changes, is_swap);
+        sql
+    }
+
+    /// A batch that arrives after it was settled, or after a later one in its row, breaks NOT NULL and so fails whole.
+    fn finish(mut self, receipt: Receipted, tails: &str) -> QueryBuilder<Postgres> {
+        self.0
+            .push(" INSERT INTO tailwater.writers AS w (id, batch, settled, seen_at, missed, tails) SELECT ");
+        self.0
+            .push_bind(receipt.row)
+            .push(", ")
+            .push_bind(receipt.batch)
+            .push(", 0, now, ids, ")
+            .push(tails)
+            .push(
+                " FROM settings, missed
+             ON CONFLICT (id) DO UPDATE SET
+                 batch = CASE WHEN greatest(w.batch, w.settled) < excluded.batch THEN excluded.batch END,
+                 seen_at = excluded.seen_at, missed = excluded.missed, tails = excluded.tails
+             RETURNING seen_at, missed, tails",
+            );
+        self.0
+    }
+
     fn column<'a, T>(&mut self, name: &str, values: impl Iterator<Item = T> + Send) -> &mut Self
     where
         T: Encode<'a, Postgres> + Type<Postgres> + PgHasArrayType + Send + 'a,
@@ -101,7 +127,9 @@ impl Statement {
             self.0
                 .push(concat!(", ", boot!(), " = "))
                 .push_bind(changes.moment.boot)
-                .push(" AS is_same_boot");
+                .push(" AS is_same_boot, ")
+                .push_bind(changes.save_by)
+                .push(" AS save_by");
         }
         self.0.push(")");
     }
@@ -109,10 +137,7 @@ impl Statement {
     fn update_heads(&mut self, changes: &Changes, is_swap: bool) {
         let moved =
             || changes.streams.iter().filter_map(|change| Some((change.before.as_ref()?, &change.head)));
-        let rest_moved = |(before, head): (&Head, &Head)| {
-            STATE[APPEND_COLUMNS..].iter().any(|(_, getter)| getter.differs(before, head))
-        };
-        let columns = if moved().any(rest_moved) { &STATE[..] } else { &STATE[..APPEND_COLUMNS] };
+        let columns = moved_columns(changes);
 
         self.0.push(", moved AS (UPDATE tailwater.streams s SET version = new.version");
         for (name, _) in &columns[2..] {
@@ -126,13 +151,17 @@ impl Statement {
         self.column("was", moved().map(|(before, _)| before.version));
         self.0.push("NULL) AS new WHERE s.id = new.id AND s.version = new.was");
         if is_swap {
-            self.0.push(" AND is_same_boot AND coalesce(s.deadline > settings.now, true)");
+            self.0.push(Self::IS_CURRENT);
         }
-        self.0
-            .push(" RETURNING s.id), missed AS (SELECT CASE WHEN count(*) = ")
-            .push_bind(moved().count() as i64);
+        self.0.push(" RETURNING s.id)");
+        self.find_missed(changes);
+    }
+
+    fn find_missed(&mut self, changes: &Changes) {
+        let sent = || changes.streams.iter().filter_map(|change| change.before.as_ref()).map(Head::id);
+        self.0.push(", missed AS (SELECT CASE WHEN count(*) = ").push_bind(sent().count() as i64);
         self.0.push(" THEN '{}' ELSE ARRAY(SELECT id FROM (SELECT ");
-        self.column("id", moved().map(|(before, _)| before.id()));
+        self.column("id", sent());
         self.0.push("NULL) AS sent WHERE id NOT IN (SELECT id FROM moved)) END AS ids FROM moved)");
     }
 

@@ -1,16 +1,20 @@
 //! One writer's loop: take all that is waiting, decide it, commit it, and only then answer.
 
+mod decide;
+
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use decide::{Basis, Decided};
 use foldhash::{HashMap, HashSet};
 use tokio::{
     sync::mpsc,
+    task::yield_now,
     time::{Instant, sleep_until, timeout_at},
 };
 
 use super::{Job, cache::HeadCache};
 use crate::{
-    model::{Batch, Changes, Moment, Op, Outcome, StreamPath, Verdict},
+    model::{Moment, Op, Outcome, Verdict, micros},
     store::{IfBusy, Receipt, StoreError, Writer},
     streams::{Failure, Streams, failure::Backoff},
 };
@@ -18,6 +22,8 @@ use crate::{
 pub(super) const MAX_BATCH_JOBS: usize = 2048;
 /// A batch takes no further job once it has this much, since sending it copies it several times.
 pub(super) const MAX_BATCH_BYTES: usize = 4 << 20;
+/// Waiting for more than this many jobs leaves the database idle for longer than it saves.
+const WORTHWHILE_BATCH: usize = 64;
 /// How long jobs whose heads were busy wait before the next try.
 const ASIDE: Duration = Duration::from_millis(20);
 /// An attempt gets this long even if one of its jobs is about to run out of time.
@@ -25,22 +31,6 @@ const LEAST_ATTEMPT: Duration = Duration::from_secs(1);
 
 /// How many batches lock their heads after a swap has lost much of its batch to another node.
 const CONTESTED_BATCHES: u32 = 64;
-
-/// A batch that is ready to save. A job without a verdict met a busy head.
-struct Decided {
-    verdicts: Vec<Option<Verdict>>,
-    changes: Changes,
-    is_swap: bool,
-}
-
-impl Decided {
-    /// A swap checks only the heads that it changes, so it cannot vouch for a refusal or a duplicate.
-    fn stores_every_job(&self) -> bool {
-        self.verdicts
-            .iter()
-            .all(|verdict| matches!(verdict, Some(Verdict::Accepted(Outcome::Appended(a))) if !a.duplicate))
-    }
-}
 
 pub struct Lane {
     streams: Arc<Streams>,
@@ -80,6 +70,7 @@ impl Lane {
     }
 
     pub async fn run(mut self) {
+        let mut has_company = false;
         loop {
             if self.again.is_empty() {
                 tokio::select! {
@@ -88,9 +79,24 @@ impl Lane {
                     else => return,
                 }
             }
+            if has_company {
+                self.let_others_join().await;
+            }
             let jobs = self.gather();
+            has_company = jobs.len() > 1;
             if !jobs.is_empty() {
                 self.attempt(jobs).await;
+            }
+        }
+    }
+
+    /// Lets requests that have already reached the node go first, since a commit costs as much as some thirty
+    /// appends in it. It sets no timer, so it holds nothing back once the node has no other work.
+    async fn let_others_join(&mut self) {
+        while let waiting @ ..WORTHWHILE_BATCH = self.queue.len() {
+            yield_now().await;
+            if self.queue.len() == waiting {
+                break;
             }
         }
     }
@@ -117,7 +123,7 @@ impl Lane {
         let started = Instant::now();
         let deadline =
             jobs.iter().map(|job| job.deadline).min().unwrap_or(started).max(started + LEAST_ATTEMPT);
-        let decided = match in_time(deadline, self.decide(&jobs)).await {
+        let mut decided = match in_time(deadline, self.decide(&jobs)).await {
             Ok(decided) => decided,
             Err(StoreError::Contended) => {
                 self.if_busy = IfBusy::Skip;
@@ -127,12 +133,9 @@ impl Lane {
         };
 
         let sent_at = Instant::now();
-        let mut saved = match decided.is_swap {
-            true => in_time(deadline, self.writer.swap(&decided.changes)).await,
-            false => {
-                in_time(deadline, self.writer.commit(&decided.changes)).await.map(|()| Receipt::default())
-            }
-        };
+        // The moment is from before now, so this is no later than the first answer that the outcome is unknown.
+        decided.changes.save_by = decided.changes.moment.now + micros(deadline - sent_at);
+        let mut saved = in_time(deadline, self.save(&decided)).await;
         if saved.is_err() && self.writer.in_doubt() {
             match self.settle(&jobs).await {
                 Ok(receipt) => saved = receipt.map_or(saved, Ok),
@@ -152,63 +155,12 @@ impl Lane {
         }
     }
 
-    /// The cheapest way that will do: from remembered heads, from heads read without a lock, or under lock.
-    async fn decide(&mut self, jobs: &[Job]) -> Result<Decided, StoreError> {
-        let may_swap = self.locks_due == 0 && self.if_busy == IfBusy::Wait && self.writer.prefers_swap();
-        self.locks_due = self.locks_due.saturating_sub(1);
-        if may_swap && jobs.iter().all(|job| matches!(job.op, Op::Append(_))) {
-            let decided = match self.guess(jobs) {
-                Some(decided) => decided,
-
-                None => self.load_and_decide(jobs, IfBusy::Ignore).await?,
-            };
-            if decided.stores_every_job() {
-                return Ok(decided);
-            }
+    async fn save(&mut self, Decided { changes, basis, .. }: &Decided) -> Result<Receipt, StoreError> {
+        match basis {
+            Basis::Remembered | Basis::Read => self.writer.swap(changes).await,
+            Basis::RememberedTerms => self.writer.extend(changes).await,
+            Basis::Locked => self.writer.commit(changes).await.map(|()| Receipt::default()),
         }
-        self.load_and_decide(jobs, self.if_busy).await
-    }
-
-    fn guess(&mut self, jobs: &[Job]) -> Option<Decided> {
-        let mut batch = self.cache.batch(jobs, self.streams.rules(), self.random.u64(..))?;
-        let verdicts = batch.decide_all(&jobs.iter().map(|job| (&job.path, &job.op)).collect::<Vec<_>>());
-        Some(Decided {
-            verdicts: verdicts.into_iter().map(Some).collect(),
-            changes: batch.finish(),
-            is_swap: true,
-        })
-    }
-
-    async fn load_and_decide(&mut self, jobs: &[Job], if_busy: IfBusy) -> Result<Decided, StoreError> {
-        let paths: HashSet<_> = jobs.iter().flat_map(Job::paths).collect();
-        let paths: Vec<_> = paths.into_iter().cloned().collect();
-        let asked_at = Instant::now();
-        let locked = self.writer.lock(&paths, if_busy).await?;
-        self.cache.set_clock(locked.moment, asked_at);
-        let busy: HashSet<StreamPath> = locked.busy.into_iter().collect();
-        let mut heads: HashMap<_, _> =
-            locked.heads.into_iter().map(|head| (head.spec.path.clone(), head)).collect();
-
-        let producer_key = |job: &Job| match &job.op {
-            Op::Append(append) => Some((heads.get(&job.path)?.id(), append.producer.as_ref()?.id.clone())),
-            _ => None,
-        };
-        let keys: Vec<_> = jobs.iter().filter_map(producer_key).collect();
-        let producers = if keys.is_empty() { Vec::new() } else { self.writer.producers(&keys).await? };
-
-        let mut batch = Batch::new(self.streams.rules(), locked.moment, self.random.u64(..));
-        for path in paths.into_iter().filter(|path| !busy.contains(path)) {
-            let head = heads.remove(&path);
-            self.cache.check(&path, head.as_ref());
-            batch.load(path, head);
-        }
-        producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));
-
-        let is_free = |job: &&Job| busy.is_empty() || !job.paths().any(|path| busy.contains(path));
-        let ops: Vec<_> = jobs.iter().filter(is_free).map(|job| (&job.path, &job.op)).collect();
-        let mut decided = batch.decide_all(&ops).into_iter();
-        let verdicts = jobs.iter().map(|job| if is_free(&job) { decided.next() } else { None }).collect();
-        Ok(Decided { verdicts, changes: batch.finish(), is_swap: if_busy == IfBusy::Ignore })
     }
 
     /// Finds out whether a cut commit took effect, for as long as any of its jobs may wait.
@@ -218,7 +170,7 @@ impl Lane {
     }
 
     fn committed(&mut self, jobs: Vec<Job>, decided: Decided, receipt: &Receipt, sent_at: Instant) {
-        let Decided { verdicts, mut changes, .. } = decided;
+        let Decided { verdicts, mut changes, basis } = decided;
         if !std::mem::take(&mut self.backoff).is_fresh() {
             tracing::info!("writes succeed again");
         }
@@ -229,18 +181,30 @@ impl Lane {
         let missed: HashSet<_> = receipt.missed.iter().collect();
         let missed = changes.streams.extract_if(.., |change| missed.contains(&change.head.id()));
         let missed: HashSet<_> = missed.map(|change| change.head.spec.path.clone()).collect();
-        missed.iter().for_each(|path| self.cache.missed(path));
-        if !missed.is_empty() {
+        missed.iter().for_each(|path| self.cache.missed(path, basis == Basis::RememberedTerms));
+        // After a miss from memory, the cache itself sends the next try a more careful way.
+        if !missed.is_empty() && basis == Basis::Read {
             let is_contested = 4 * jobs.iter().filter(|job| missed.contains(&job.path)).count() > jobs.len();
             self.locks_due = if is_contested { CONTESTED_BATCHES } else { 1 };
         }
+        let shifts: HashMap<_, _> = (changes.streams.iter_mut().zip(&receipt.ends))
+            .map(|(change, end)| (change.move_to(*end).bytes, change))
+            .filter(|(shift, _)| *shift != 0)
+            .map(|(shift, change)| (change.head.spec.path.clone(), shift))
+            .collect();
         self.streams.after_commit(&changes, sent_at);
 
         let (mut again, mut busy) = (Vec::new(), Vec::new());
         for (mut job, verdict) in jobs.into_iter().zip(verdicts) {
             match verdict {
                 _ if missed.contains(&job.path) => again.push(job),
-                Some(Verdict::Accepted(outcome)) => job.answer(Ok(outcome)),
+                Some(Verdict::Accepted(mut outcome)) => {
+                    if let (Outcome::Appended(appended), Some(shift)) = (&mut outcome, shifts.get(&job.path))
+                    {
+                        appended.tail.point.position += shift;
+                    }
+                    job.answer(Ok(outcome));
+                }
                 Some(Verdict::Refused(refusal)) => job.answer(Err(refusal.into())),
                 Some(Verdict::AlsoNeeds(path)) => {
                     job.also_needs.push(path);
@@ -255,7 +219,15 @@ impl Lane {
             self.if_busy = IfBusy::Wait;
         }
         if self.writer.prefers_swap() {
-            changes.streams.into_iter().for_each(|change| self.cache.remember(change));
+            for change in changes.streams {
+                match basis {
+                    Basis::RememberedTerms => {
+                        let was_overtaken = shifts.contains_key(&change.head.spec.path);
+                        self.cache.remember_growth(change.head, was_overtaken);
+                    }
+                    _ => self.cache.remember(change),
+                }
+            }
         }
     }
 
