@@ -20,6 +20,7 @@ mod cli;
 mod config;
 mod http;
 mod model;
+mod quiet;
 mod random;
 mod server;
 mod store;

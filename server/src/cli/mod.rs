@@ -37,6 +37,9 @@ enum Command {
 
 /// The whole of the binary. Not part of the library's interface.
 pub fn main() -> ExitCode {
+    // Where the system gives huge pages unasked, they make the unused part of each connection's buffers resident.
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(true).ok();
     let command = Cli::parse().command;
     let runtime = match tokio::runtime::Runtime::new() {
         Ok(runtime) => runtime,

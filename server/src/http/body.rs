@@ -86,7 +86,7 @@ impl Bodies {
                     }
                     let late =
                         |_| ApiError::new(ErrorCode::REQUEST_TIMEOUT, "the body did not arrive in time");
-                    timeout_at(deadline, body.frame()).await.map_err(late)?
+                    Box::pin(timeout_at(deadline, body.frame())).await.map_err(late)?
                 }
             };
             let Some(frame) = frame else { break };

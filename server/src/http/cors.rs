@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use axum::extract::Request;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header, request::Parts};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 
 use super::{
@@ -65,11 +64,11 @@ pub fn layer(origins: &Origins) -> CorsLayer {
 }
 
 /// CORS only hides the response: a page can still send a plain POST. Without credentials, that would write.
-pub fn check(app: &App, request: &Request) -> Result<(), ApiError> {
-    match request.headers().get(header::ORIGIN) {
+pub fn check(app: &App, request: &Parts) -> Result<(), ApiError> {
+    match request.headers.get(header::ORIGIN) {
         Some(origin)
             if app.access.is_open()
-                && !allows(&app.access.origins, origin, request.uri(), request.headers()) =>
+                && !allows(&app.access.origins, origin, &request.uri, &request.headers) =>
         {
             Err(ApiError::new(
                 ErrorCode::FORBIDDEN,

@@ -1,6 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use axum::{
     Router,
@@ -33,7 +33,7 @@ fn ok() -> Response {
 }
 
 async fn ready(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    if app.unready.is_cancelled() {
+    if app.is_draining.load(Relaxed) {
         Err(ApiError::new(ErrorCode::UNAVAILABLE, "the server is shutting down"))
     } else if app.streams.is_ready().await {
         Ok(ok())

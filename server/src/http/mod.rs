@@ -19,15 +19,15 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
-use axum::{Router, extract::Request, response::IntoResponse, response::Response};
+use axum::{Router, body::Body, extract::Request, response::IntoResponse, response::Response};
 pub use connection::{Listener, OVERFLOW_CONNECTIONS};
 use error::{ApiError, ErrorCode};
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use tokio_util::sync::CancellationToken;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_http::cors::CorsLayer;
@@ -64,7 +64,7 @@ pub struct App {
     pages: Budget,
     next_request_id: AtomicU64,
     /// The first step of a drain: `/readyz` fails, and connections are not kept alive.
-    unready: CancellationToken,
+    is_draining: AtomicBool,
     /// The second: no connection is accepted, and live reads end.
     closing: CancellationToken,
 }
@@ -84,7 +84,7 @@ impl App {
             live_readers: Budget::new(config.limits.live_readers),
             pages: Budget::new(config.limits.connections),
             next_request_id: AtomicU64::new(crate::random::number()),
-            unready: CancellationToken::new(),
+            is_draining: AtomicBool::new(false),
             closing: CancellationToken::new(),
             streams,
             config,
@@ -104,13 +104,13 @@ impl App {
     }
 
     pub async fn drain(&self) {
-        self.unready.cancel();
+        self.is_draining.store(true, Relaxed);
         tokio::time::sleep(self.config.drain_delay).await;
         self.closing.cancel();
     }
 
     /// The URL by which this request's client reaches the server, without a trailing slash.
-    fn base_url(&self, request: &http::request::Parts) -> String {
+    fn base_url(&self, request: &Parts) -> String {
         if let Some(url) = &self.config.public_url {
             return url.base().to_owned();
         }
@@ -155,26 +155,23 @@ impl Site {
         Self { app: app.clone(), surface, router }
     }
 
-    async fn respond(&self, request: Request, is_over_limit: bool) -> Response {
+    /// Borrows the request, since each future that owned it would hold two more copies.
+    async fn respond(&self, head: &mut Parts, body: &mut Body, is_over_limit: bool) -> Response {
         let (app, started) = (&self.app, Instant::now());
-        let (operation, id) = (operation(&request), request_id(app, &request));
-        let (method, uri) = (request.method().clone(), request.uri().clone());
-        let keeps_alive = request.version() <= http::Version::HTTP_11;
+        let (operation, id) = (operation(head), request_id(app, head));
 
-        let mut response = if method == Method::OPTIONS || request.headers().contains_key(header::ORIGIN) {
-            let routes =
-                service_fn(async |request| Ok::<_, Infallible>(self.route(request, is_over_limit).await));
-            let Ok(response) = Box::pin(app.cors.layer(routes).oneshot(request)).await;
-            response
+        let mut response = if head.method == Method::OPTIONS || head.headers.contains_key(header::ORIGIN) {
+            Box::pin(self.route_for_browser(head, body, is_over_limit)).await
         } else {
-            let mut response = self.route(request, is_over_limit).await;
-            if method == Method::GET {
+            let mut response = self.route(head, body, is_over_limit).await;
+            if head.method == Method::GET {
                 // Or a cache could give a browser this response, which has no CORS headers.
                 response.headers_mut().append(header::VARY, HeaderValue::from_static("origin"));
             }
             response
         };
 
+        let Parts { method, uri, version, .. } = &*head;
         let (status, took) = (response.status(), started.elapsed());
         app.metrics.request(operation, status.as_u16(), took);
         let code = response.extensions().get::<ErrorCode>().map(|code| code.name);
@@ -205,31 +202,46 @@ impl Site {
             let policy = if app.access.origins.allows_any() { "cross-origin" } else { "same-site" };
             headers.insert(headers::RESOURCE_POLICY, HeaderValue::from_static(policy));
         }
-        if keeps_alive && (is_over_limit || app.unready.is_cancelled()) {
+        if *version <= http::Version::HTTP_11 && (is_over_limit || app.is_draining.load(Relaxed)) {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
 
-    async fn route(&self, request: Request, is_over_limit: bool) -> Response {
+    async fn route_for_browser(&self, head: &mut Parts, body: &mut Body, is_over_limit: bool) -> Response {
+        let routes = service_fn(async |request: Request| {
+            let (mut head, mut body) = request.into_parts();
+            Ok::<_, Infallible>(self.route(&mut head, &mut body, is_over_limit).await)
+        });
+        let Ok(response) = self.app.cors.layer(routes).oneshot(hand_over(head, body)).await;
+        response
+    }
+
+    async fn route(&self, head: &mut Parts, body: &mut Body, is_over_limit: bool) -> Response {
         // A node that is full is still alive.
-        let refusal = match is_over_limit && request.uri().path() != "/healthz" {
-            true => Err(ApiError::overloaded("it has too many connections")),
-            false => cors::check(&self.app, &request),
+        let refusal = match is_over_limit && head.uri.path() != "/healthz" {
+            true => Some(ApiError::overloaded("it has too many connections")),
+            false => cors::check(&self.app, head).err(),
         };
-        let (head, mut body) = request.into_parts();
         let response = match (refusal, self.surface, stream_path(&head.uri)) {
-            (Err(refusal), ..) => Err(refusal),
-            (_, Surface::Streams, Some(path)) => stream::handle(&self.app, path, &head, &mut body).await,
+            (Some(refusal), ..) => Err(refusal),
+            (_, Surface::Streams, Some(path)) => stream::handle(&self.app, path, head, body).await,
             _ => {
-                let Ok(response) =
-                    Box::pin(self.router.clone().oneshot(Request::from_parts(head, body))).await;
+                let Ok(response) = Box::pin(self.router.clone().oneshot(hand_over(head, body))).await;
                 return response;
             }
         };
-        self.app.bodies.discard(body);
+        self.app.bodies.discard(std::mem::take(body));
         response.unwrap_or_else(|error| error.for_request(&head.headers).into_response())
     }
+}
+
+/// The request for a service that must own it. Its first line stays behind too, for the log.
+fn hand_over(head: &mut Parts, body: &mut Body) -> Request {
+    let headers = std::mem::take(&mut head.headers);
+    let mut request = Request::from_parts(head.clone(), std::mem::take(body));
+    *request.headers_mut() = headers;
+    request
 }
 
 /// The encoded path of the stream that a URL names.
@@ -237,11 +249,11 @@ fn stream_path(uri: &http::Uri) -> Option<&str> {
     uri.path().strip_prefix(STREAM_ROOT).filter(|path| !path.starts_with("__ds/"))
 }
 
-fn operation(request: &Request) -> Operation {
+fn operation(request: &Parts) -> Operation {
     let has =
-        |parameter| request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == parameter));
-    match *request.method() {
-        _ if stream_path(request.uri()).is_none() => Operation::Other,
+        |parameter| request.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == parameter));
+    match request.method {
+        _ if stream_path(&request.uri).is_none() => Operation::Other,
         Method::POST => Operation::Append,
         Method::PUT => Operation::Create,
         Method::DELETE => Operation::Delete,
@@ -254,11 +266,11 @@ fn operation(request: &Request) -> Operation {
 }
 
 /// The caller's id if it is plain enough to log, or else a new one.
-fn request_id(app: &App, request: &Request) -> HeaderValue {
+fn request_id(app: &App, request: &Parts) -> HeaderValue {
     let is_plain = |id: &&HeaderValue| {
         (1..=128).contains(&id.len())
             && id.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(byte))
     };
-    let sent = request.headers().get(headers::REQUEST_ID).filter(is_plain);
+    let sent = request.headers.get(headers::REQUEST_ID).filter(is_plain);
     sent.cloned().unwrap_or_else(|| app.next_request_id.fetch_add(1, Relaxed).into())
 }

@@ -29,6 +29,9 @@ const LOOKS_PER_TIMEOUT: u32 = 4;
 /// For a connection that is only to be told that there are too many.
 const OVERFLOW_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Up to this size, copying pieces together for `send` costs less than `writev` does.
+const JOINED_BYTES: usize = 1024;
+
 #[derive(Default)]
 pub struct Activity {
     open_requests: AtomicUsize,
@@ -255,6 +258,17 @@ impl AsyncWrite for Watched {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let [only] = bufs {
+            return self.poll_write(cx, only);
+        }
+        let len = bufs.iter().map(|buf| buf.len()).sum();
+        if let Some(joined) = [0; JOINED_BYTES].get_mut(..len) {
+            bufs.iter().fold(0, |at, buf| {
+                joined[at..at + buf.len()].copy_from_slice(buf);
+                at + buf.len()
+            });
+            return self.poll_write(cx, joined);
+        }
         let polled = Pin::new(&mut self.socket).poll_write_vectored(cx, bufs);
         self.note_write(polled)
     }

@@ -9,6 +9,7 @@ use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use activity::{Activity, Verdict, Watchdog};
 use axum::body::Body;
+use futures_util::future::{Either, select};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -21,7 +22,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{App, Site, Surface};
-use crate::streams::Budget;
+use crate::{
+    quiet::Quiet,
+    streams::{Budget, Room},
+};
 
 /// Connections past the limit that are kept just long enough to be told so.
 pub const OVERFLOW_CONNECTIONS: usize = 256;
@@ -75,11 +79,7 @@ impl Listener {
             let place = places.try_take(1);
             let is_over_limit = place.is_none();
             if let Some(place) = place.or_else(|| overflow.try_take(1)) {
-                let connection = serve_connection(shared.clone(), socket, is_over_limit);
-                tasks.spawn(async move {
-                    connection.await;
-                    drop(place);
-                });
+                tasks.spawn(serve_connection(shared.clone(), socket, place, is_over_limit));
             }
         };
         while let Some(accepted) = app.closing.run_until_cancelled(self.socket.accept()).await {
@@ -103,7 +103,7 @@ impl Listener {
     }
 }
 
-async fn serve_connection(shared: Arc<Shared>, socket: TcpStream, is_over_limit: bool) {
+async fn serve_connection(shared: Arc<Shared>, socket: TcpStream, _place: Room, is_over_limit: bool) {
     socket.set_nodelay(true).ok();
     // Or the kernel would hold megabytes for each reader that has stalled, which count against a container.
     #[cfg(target_os = "linux")]
@@ -111,30 +111,29 @@ async fn serve_connection(shared: Arc<Shared>, socket: TcpStream, is_over_limit:
     let activity = Arc::new(Activity::default());
     let service = service_fn(|request: http::Request<Incoming>| {
         let (shared, exchange) = (shared.clone(), activity.begin(request.version()));
+        let (mut head, mut body) = request.map(Body::new).into_parts();
         async move {
-            let response = shared.site.respond(request.map(Body::new), is_over_limit).await;
+            let response = shared.site.respond(&mut head, &mut body, is_over_limit).await;
             Ok::<_, Infallible>(response.map(|body| exchange.sending(body)))
         }
     });
     let mut connection =
         Box::pin(shared.protocols.serve_connection(TokioIo::new(activity.watch(socket)), service));
     let mut watchdog = Watchdog::new(&shared.site.app.config.limits, is_over_limit);
-    // Tokens of its own, so that connections do not contend for one lock each time they are polled.
-    let (winding_down, aborted) = (shared.winding_down.child_token(), shared.aborted.child_token());
-    let mut is_winding_down = false;
+    let mut stop = &shared.winding_down;
     loop {
-        let stop = if is_winding_down { &aborted } else { &winding_down };
-        let verdict = tokio::select! {
-            biased;
-            _ = &mut connection => return,
-            () = sleep(watchdog.interval()) => watchdog.look(&activity),
-            () = stop.cancelled() => if is_winding_down { Verdict::Cut } else { Verdict::Close },
+        let alarm = Quiet::new(Box::pin(timeout(watchdog.interval(), stop.cancelled())));
+        let verdict = match select(&mut connection, alarm).await {
+            Either::Left(_) => return,
+            Either::Right((Err(_elapsed), _)) => watchdog.look(&activity),
+            Either::Right(_) if shared.aborted.is_cancelled() => Verdict::Cut,
+            Either::Right(_) => Verdict::Close,
         };
         match verdict {
             Verdict::Fine => {}
             Verdict::Close => {
                 connection.as_mut().graceful_shutdown();
-                is_winding_down = true;
+                stop = &shared.aborted;
             }
             Verdict::Cut => return,
         }

@@ -2,13 +2,13 @@
 
 mod encode;
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use encode::{Control, Encoder};
 use http::{HeaderValue, StatusCode, header};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Timeout, sleep, timeout_at};
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::{
@@ -24,6 +24,7 @@ use super::{
 use crate::{
     access::Denial,
     model::Format,
+    quiet::Quiet,
     streams::{Delivery, Failure, PageLimits, Reader, Room},
 };
 
@@ -53,8 +54,7 @@ pub async fn respond(
         is_over: false,
         ends_at: (!max_age.is_zero()).then(|| Instant::now() + max_age),
         sent_at: Instant::now(),
-        alarm: Box::pin(sleep(Duration::ZERO)),
-        closing: Box::pin(app.closing.child_token().cancelled_owned()),
+        alarm: alarm(app, Instant::now()),
         app: app.clone(),
         _place: place,
         reader,
@@ -88,6 +88,10 @@ pub async fn respond(
     Ok(response)
 }
 
+fn alarm(app: &App, at: Instant) -> Quiet<Timeout<WaitForCancellationFutureOwned>> {
+    Quiet::new(Box::pin(timeout_at(at, app.closing.clone().cancelled_owned())))
+}
+
 struct Session {
     app: Arc<App>,
     reader: Reader,
@@ -102,9 +106,8 @@ struct Session {
     /// When the response is ended so that the client reconnects, perhaps to a cache or another node.
     ends_at: Option<Instant>,
     sent_at: Instant,
-    /// These two last as long as the response: setting them up for each event would slow a wide fan-out.
-    alarm: Pin<Box<Sleep>>,
-    closing: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// Rings at the next deadline, or with `Ok` when the node closes.
+    alarm: Quiet<Timeout<WaitForCancellationFutureOwned>>,
     _place: Room,
 }
 
@@ -125,8 +128,7 @@ impl Session {
         while !self.is_over {
             tokio::select! {
                 biased;
-                () = &mut self.closing => return Ok(self.end()),
-                () = &mut self.alarm => match self.on_alarm() {
+                closing = &mut self.alarm => match if closing.is_ok() { self.end() } else { self.on_alarm() } {
                     Some(bytes) => return Ok(Some(bytes)),
                     None => continue,
                 },
@@ -139,7 +141,7 @@ impl Session {
                     return Ok(Some(self.fail(&failure.into())));
                 }
                 // The reader has not moved, so it can wait for as long as the trouble lasts.
-                Err(_) => sleep(RETRY).await,
+                Err(_) => Box::pin(sleep(RETRY)).await,
             }
         }
         Ok(None)
@@ -164,7 +166,7 @@ impl Session {
     fn set_alarm(&mut self) {
         let keep_alive_at = self.sent_at + self.app.config.sse_keep_alive;
         let deadlines = [self.reading.expires_at, self.ends_at].into_iter().flatten();
-        self.alarm.as_mut().reset(deadlines.fold(keep_alive_at, Instant::min));
+        self.alarm = alarm(&self.app, deadlines.fold(keep_alive_at, Instant::min));
     }
 
     async fn next_event(&mut self) -> Result<Option<Bytes>, Failure> {

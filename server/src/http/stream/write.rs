@@ -1,5 +1,7 @@
 //! PUT and POST.
 
+use std::sync::Arc;
+
 use axum::{body::Body, response::Response};
 use http::{StatusCode, header};
 
@@ -11,30 +13,13 @@ use crate::{
         headers::{self, FORK_OFFSET, FORK_SUB_OFFSET, FORKED_FROM, MAX_NUMBER, invalid},
     },
     model::{Append, ContentType, Create, Fork, Format, Start, StreamPath},
+    streams::Room,
 };
 
 pub async fn append(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiError> {
-    let (app, fields) = (call.app, call.fields());
-    let mut append = Append {
-        body: None,
-        mode: fields.mode()?,
-        close: fields.closed(),
-        stream_seq: fields.stream_seq()?,
-        producer: fields.producer()?,
-        precondition: fields.precondition()?,
-    };
-    let (data, mut room) = app.bodies.read(fields.map, body).await?;
-    let has_data = !data.is_empty();
-    if has_data {
-        let missing = || invalid(&header::CONTENT_TYPE, "is missing; it must be the stream's content type");
-        let content_type = fields.content_type()?.ok_or_else(missing)?;
-        let payload = app.bodies.parse(data, &mut room, content_type.format()).await?;
-        append.body = Some((content_type, payload));
-    } else if !append.close {
-        return Err(ApiError::new(ErrorCode::EMPTY_BODY, "the body is empty; only a close may have no data"));
-    }
-
-    let appended = app.streams.append(&call.path, append, room).await?;
+    let (append, room) = read_append(call, body).await?;
+    let has_data = append.body.is_some();
+    let appended = call.app.streams.append(&call.path, append, room).await?;
     // To a producer, 200 means new data and 204 a duplicate.
     let is_new_batch = appended.producer.is_some() && has_data && !appended.duplicate;
     let mut response = empty(if is_new_batch { StatusCode::OK } else { StatusCode::NO_CONTENT });
@@ -49,6 +34,29 @@ pub async fn append(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
         reply.insert(headers::PRODUCER_SEQ, state.seq.into());
     }
     Ok(response)
+}
+
+/// Apart from the wait for the commit, so that the two share their place in the request's future.
+async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, Option<Room>), ApiError> {
+    let (app, fields) = (call.app, call.fields());
+    let mut append = Append {
+        body: None,
+        mode: fields.mode()?,
+        close: fields.closed(),
+        stream_seq: fields.stream_seq()?,
+        producer: fields.producer()?,
+        precondition: fields.precondition()?,
+    };
+    let (data, mut room) = app.bodies.read(fields.map, body).await?;
+    if !data.is_empty() {
+        let missing = || invalid(&header::CONTENT_TYPE, "is missing; it must be the stream's content type");
+        let content_type = fields.content_type()?.ok_or_else(missing)?;
+        let payload = app.bodies.parse(data, &mut room, content_type.format()).await?;
+        append.body = Some((content_type, payload));
+    } else if !append.close {
+        return Err(ApiError::new(ErrorCode::EMPTY_BODY, "the body is empty; only a close may have no data"));
+    }
+    Ok((Arc::new(append), room))
 }
 
 pub async fn create(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiError> {

@@ -18,7 +18,12 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     for set in &mut sets {
         set.fill(mib).await?;
     }
-    let cases = [(1, "from the store".to_owned(), 0.25), (many, format!("{many} readers at once"), 0.8)];
+    // A node caches a range when it is read again, so the second case still loads it from the store.
+    let cases = [
+        (1, "from the store".to_owned(), 0.25),
+        (many, format!("{many} readers at once"), 0.8),
+        (many, format!("{many} readers again, from the cache"), 0.8),
+    ];
     for _ in 0..bench.rounds {
         for set in &mut sets {
             let kind = set.server.kind;

@@ -1,0 +1,88 @@
+//! Futures that wait a long time beside a busy one.
+//!
+//! A task polls all that it waits for whenever any of it wakes. Polling a timer or a cancellation token takes
+//! locks and touches memory that has gone cold, which each request and each SSE event would pay for.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll, Wake, Waker},
+};
+
+/// Polls its future only after that future has asked for it.
+pub struct Quiet<F: ?Sized> {
+    future: Pin<Box<F>>,
+    /// `None` until the future has been polled and was pending.
+    relay: Option<Arc<Relay>>,
+}
+
+struct Relay {
+    is_woken: AtomicBool,
+    task: Waker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, Ordering::Release);
+        self.task.wake_by_ref();
+    }
+}
+
+impl<F: ?Sized> Quiet<F> {
+    pub fn new(future: Pin<Box<F>>) -> Self {
+        Self { future, relay: None }
+    }
+}
+
+impl<F: Future + ?Sized> Future for Quiet<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let is_waiting =
+            |relay: &Arc<Relay>| !relay.is_woken.load(Ordering::Acquire) && relay.task.will_wake(cx.waker());
+        if self.relay.as_ref().is_some_and(is_waiting) {
+            return Poll::Pending;
+        }
+        let relay = Arc::new(Relay { is_woken: AtomicBool::new(false), task: cx.waker().clone() });
+        let polled = self.future.as_mut().poll(&mut Context::from_waker(&relay.clone().into()));
+        self.relay = polled.is_pending().then_some(relay);
+        polled
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::RefCell, future::poll_fn};
+
+    use super::*;
+
+    fn task() -> (Arc<Relay>, Waker) {
+        let task = Arc::new(Relay { is_woken: AtomicBool::new(false), task: Waker::noop().clone() });
+        (task.clone(), task.into())
+    }
+
+    #[test]
+    fn the_future_is_polled_only_when_it_has_woken_or_has_moved_to_another_task() {
+        let wakers = RefCell::new(Vec::new());
+        let mut quiet = Quiet::new(Box::pin(poll_fn(|cx| {
+            wakers.borrow_mut().push(cx.waker().clone());
+            Poll::<()>::Pending
+        })));
+        let mut polls_after = |waker: &Waker| {
+            assert!(Pin::new(&mut quiet).poll(&mut Context::from_waker(waker)).is_pending());
+            wakers.borrow().len()
+        };
+        let ((first, in_first), (second, in_second)) = (task(), task());
+        assert_eq!([polls_after(&in_first), polls_after(&in_first)], [1, 1]);
+
+        wakers.borrow()[0].wake_by_ref();
+        assert!(first.is_woken.load(Ordering::Acquire));
+        assert_eq!([polls_after(&in_first), polls_after(&in_first), polls_after(&in_second)], [2, 2, 3]);
+
+        wakers.borrow()[2].wake_by_ref();
+        assert!(second.is_woken.load(Ordering::Acquire));
+    }
+}
