@@ -99,8 +99,7 @@ CREATE TABLE tailwater.garbage (
 
 CREATE INDEX garbage_due ON tailwater.garbage (due_at);
 
--- Each writer's last batches, each saved with that batch, so that a cut COMMIT can be settled. A writer takes
--- turns on a range of ids.
+-- Each writer's last batch, saved with that batch, so that a cut COMMIT can be settled.
 CREATE TABLE tailwater.writers (
     id      bigint PRIMARY KEY,
     batch   bigint NOT NULL,

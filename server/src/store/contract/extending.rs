@@ -116,8 +116,6 @@ async fn an_extension_misses_after_a_restart_an_expiry_a_delete_or_its_time() {
 async fn a_cut_extension_that_had_committed_is_settled_with_its_tails() {
     let mut subject = Subject::postgres().await;
     let stream = begun(&mut subject, "s").await;
-    // More batches than the writer has rows for their receipts.
-    subject.stream("other", &["x"; 300]).await;
     let changes = subject.guess(&[("s", bytes("c").into())]).await;
     subject.run("s", bytes("b")).await;
     let at_commit = "CONSTRAINT TRIGGER gate AFTER INSERT ON tailwater.chunks INITIALLY DEFERRED";

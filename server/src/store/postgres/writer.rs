@@ -14,7 +14,7 @@ use sqlx::{
 
 use super::{
     Database,
-    save::{self, Receipted, lock_timeout},
+    save::{self, BatchId, lock_timeout},
 };
 use crate::{
     model::{Changes, Extent, Micros, Moment, ProducerState, StreamId, StreamPath},
@@ -30,10 +30,6 @@ pub(super) const BEGIN: &str =
 /// A swap sent down a connection that died while idle would be in doubt for nothing, and could end as
 /// "unknown" where "not stored" is the truth. After this long the connection is tested first.
 const TRUSTED_IDLE: Duration = Duration::from_millis(20);
-
-/// Batches take turns on this many rows of `writers`. While another transaction stays open, each save must walk
-/// over all the versions that its row has had since.
-const RECEIPT_ROWS: i64 = 256;
 
 /// The heads, each with the moment after its lock was had, or one row with only the moment.
 macro_rules! lock_heads {
@@ -130,15 +126,10 @@ impl PgWriter {
         })
     }
 
-    /// That of the last batch that was sent.
-    fn receipted(&self) -> Receipted {
-        Receipted { row: self.id.wrapping_add(self.batch % RECEIPT_ROWS), batch: self.batch }
-    }
-
     async fn save_unlocked(
         &mut self,
         changes: &Changes,
-        statement: impl FnOnce(Receipted) -> QueryBuilder<Postgres>,
+        statement: impl FnOnce(BatchId) -> QueryBuilder<Postgres>,
     ) -> Result<Receipt> {
         self.in_doubt = false;
         let mut connection = self.connect().await?;
@@ -154,10 +145,10 @@ impl PgWriter {
         &mut self,
         connection: &mut PgConnection,
         changes: &Changes,
-        statement: impl FnOnce(Receipted) -> QueryBuilder<Postgres>,
+        statement: impl FnOnce(BatchId) -> QueryBuilder<Postgres>,
     ) -> sqlx::Result<Receipt> {
         self.batch += 1;
-        let mut statement = statement(self.receipted());
+        let mut statement = statement(BatchId { writer: self.id, number: self.batch });
         // To the end of the reply, since a swap commits only after its row has been sent.
         let mut rows = statement.build_query_as().fetch_all(&mut *connection).await?;
         if changes.streams.iter().map(|change| change.chunks.len() + change.ephemeral.len()).sum::<usize>()
@@ -266,7 +257,7 @@ impl Writer for PgWriter {
             if !changes.removed.is_empty() {
                 remove(&mut connection, changes).await?;
             }
-            let statement = |receipt| save::statement(changes, receipt, false);
+            let statement = |batch| save::statement(changes, batch, false);
             if !self.save(&mut connection, changes, statement).await?.missed.is_empty() {
                 return Err(sqlx::Error::Protocol("a head moved while it was locked".into()));
             }
@@ -282,11 +273,11 @@ impl Writer for PgWriter {
     }
 
     async fn swap(&mut self, changes: &Changes) -> Result<Receipt> {
-        self.save_unlocked(changes, |receipt| save::statement(changes, receipt, true)).await
+        self.save_unlocked(changes, |batch| save::statement(changes, batch, true)).await
     }
 
     async fn extend(&mut self, changes: &Changes) -> Result<Receipt> {
-        self.save_unlocked(changes, |receipt| save::extension(changes, receipt)).await
+        self.save_unlocked(changes, |batch| save::extension(changes, batch)).await
     }
 
     fn in_doubt(&self) -> bool {
@@ -302,7 +293,7 @@ impl Writer for PgWriter {
             ", '{}') ON CONFLICT (id) DO UPDATE SET settled = $2, seen_at = excluded.seen_at
              RETURNING batch, missed, tails"
         ))
-        .bind(self.receipted().row)
+        .bind(self.id)
         .bind(self.batch)
         .fetch_all(&mut connection)
         .await?;

@@ -2,15 +2,15 @@
 
 use sqlx::{Postgres, QueryBuilder};
 
-use super::{Receipted, Statement, rows_of};
+use super::{BatchId, Statement, rows_of};
 use crate::model::{Changes, Head, Resident};
 
 /// Every change must only grow its stream.
-pub(in super::super) fn extension(changes: &Changes, receipt: Receipted) -> QueryBuilder<Postgres> {
+pub(in super::super) fn extension(changes: &Changes, batch: BatchId) -> QueryBuilder<Postgres> {
     let mut sql = Statement::new(changes, true);
     sql.grow_heads(changes);
     sql.insert_chunks_before_tails(changes);
-    sql.finish(receipt, "(SELECT tails || tail_messages FROM grown)")
+    sql.finish(batch, "(SELECT tails || tail_messages FROM grown)")
 }
 
 impl Statement {

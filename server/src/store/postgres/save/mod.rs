@@ -24,15 +24,14 @@ macro_rules! lock_timeout {
 }
 pub(super) use lock_timeout;
 
-/// The row of `writers` that records a batch, and the batch's number.
 #[derive(Clone, Copy)]
-pub(super) struct Receipted {
-    pub row: i64,
-    pub batch: i64,
+pub(super) struct BatchId {
+    pub writer: i64,
+    pub number: i64,
 }
 
 /// Returns one row, from `writers`: the database's time, `missed` and `tails`.
-pub(super) fn statement(changes: &Changes, receipt: Receipted, is_swap: bool) -> QueryBuilder<Postgres> {
+pub(super) fn statement(changes: &Changes, batch: BatchId, is_swap: bool) -> QueryBuilder<Postgres> {
     let mut sql = Statement::new(changes, is_swap);
     sql.update_heads(changes, is_swap);
     sql.insert_heads(changes);
@@ -40,7 +39,7 @@ pub(super) fn statement(changes: &Changes, receipt: Receipted, is_swap: bool) ->
     sql.insert_ephemeral(changes);
     sql.upsert_producers(changes);
     sql.insert_garbage(changes);
-    sql.finish(receipt, "NULL")
+    sql.finish(batch, "NULL")
 }
 
 struct Statement(QueryBuilder<Postgres>);
@@ -56,14 +55,14 @@ impl Statement {
         sql
     }
 
-    /// A batch that arrives after it was settled, or after a later one in its row, breaks NOT NULL and so fails whole.
-    fn finish(mut self, receipt: Receipted, tails: &str) -> QueryBuilder<Postgres> {
+    /// A batch that arrives after it was settled, or after a later one, breaks NOT NULL and so fails whole.
+    fn finish(mut self, batch: BatchId, tails: &str) -> QueryBuilder<Postgres> {
         self.0
             .push(" INSERT INTO tailwater.writers AS w (id, batch, settled, seen_at, missed, tails) SELECT ");
         self.0
-            .push_bind(receipt.row)
+            .push_bind(batch.writer)
             .push(", ")
-            .push_bind(receipt.batch)
+            .push_bind(batch.number)
             .push(", 0, now, ids, ")
             .push(tails)
             .push(
