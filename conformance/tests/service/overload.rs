@@ -119,6 +119,21 @@ async fn connections_are_bounded(http: Http) {
     eventually("the late client is served", is_served).await;
 }
 
+/// One HTTP/2 connection can ask for hundreds.
+#[tokio::test]
+async fn large_pages_on_their_way_are_bounded() {
+    let server = Node::builder().config("[limits]\nconnections = 2\nsend_timeout = '1h'").start().await;
+    let stream = server.over_http2().create("log", TEXT).await;
+    stream.append("x".repeat(15 << 20)).await;
+    let unread =
+        [stream.get("offset=-1").open().await.unwrap(), stream.get("offset=-1").open().await.unwrap()];
+    expect_overloaded(stream.get("offset=-1").await, "pages");
+    assert_eq!(stream.get("offset=-1&max-bytes=3").await.expect(200).text(), "xxx");
+
+    drop(unread);
+    eventually("a page has room again", async || stream.get("offset=-1").await.status == 200).await;
+}
+
 async fn each_credential_has_a_rate_of_its_own(http: Http) {
     let server = guarded().config("[limits]\nrequests_per_second = 2").start().await;
     let client = http.client(&server);
