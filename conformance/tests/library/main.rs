@@ -1,7 +1,6 @@
 //! The client library against real servers: Tailwater, and the protocol's reference server from npm.
 
 mod extensions;
-mod lossy;
 mod producing;
 mod reading;
 mod servers;

@@ -1,10 +1,9 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tailwater_conformance::eventually;
-use tailwater_producer::{ErrorKind, Message, Novelty, Outcome, Producer, ReadMode, Result};
+use tailwater_conformance::{Endpoint, LossyProxy, eventually};
+use tailwater_producer::{Client, ErrorKind, Message, Novelty, Outcome, Producer, ReadMode, Result};
 
-use crate::lossy::Lossy;
-use crate::servers::{Server, messages, number, numbers, on_both_servers};
+use crate::servers::{Server, client, messages, number, numbers, on_both_servers};
 
 on_both_servers!(
     an_outage_loses_nothing,
@@ -33,12 +32,15 @@ async fn refusal(producer: &Producer) -> ErrorKind {
 }
 
 async fn an_outage_loses_nothing(server: &Server) {
-    let (stream, network) = (server.create("s").await, Lossy::start(server, 0).await);
-    let producer = network.stream("s").producer("p").build().unwrap();
+    let (stream, (network, remote)) = (server.create("s").await, lossy(server, 0).await);
+    let producer = remote.stream("s").unwrap().producer("p").build().unwrap();
     write(&producer, [1]).await.unwrap();
     network.set_cut_percent(100);
     producer.append(number(2)).await.unwrap();
-    eventually("the producer has tried a few times", async || network.cuts() >= 3).await;
+    eventually("the producer has tried a few times", async || {
+        network.cut_requests() + network.cut_replies() >= 3
+    })
+    .await;
     network.set_cut_percent(0);
     write(&producer, [3, 4]).await.unwrap();
     assert_eq!(numbers(&stream).await, [1, 2, 3, 4]);
@@ -64,15 +66,23 @@ async fn an_explicit_epoch_must_be_higher_than_the_last(server: &Server) {
     assert_eq!(numbers(&stream).await, [1, 2]);
 }
 
+/// A client whose packets each end their connection with this chance.
+async fn lossy(server: &Server, cut_percent: u8) -> (LossyProxy, Client) {
+    let network = LossyProxy::start(Endpoint::new(&server.url).address(), 1).await;
+    network.set_cut_percent(cut_percent);
+    let remote = client(network.url());
+    (network, remote)
+}
+
 async fn writers_and_readers_agree_over_a_lossy_network(server: &Server) {
     const EACH: u32 = 1_500;
-    let (stream, network) = (server.create("s").await, Lossy::start(server, 8).await);
+    let (stream, (network, remote)) = (server.create("s").await, lossy(server, 8).await);
     let readers = [ReadMode::Sse, ReadMode::LongPoll]
-        .map(|mode| tokio::spawn(messages::<u32>(network.stream("s").read().mode(mode))));
+        .map(|mode| tokio::spawn(messages::<u32>(remote.stream("s").unwrap().read().mode(mode))));
     let sent = |writer| writer * EACH..(writer + 1) * EACH;
     let writers = [0, 1, 2].map(async |writer| {
         let producer =
-            network.stream("s").producer(format!("p{writer}")).max_batch_bytes(100).build().unwrap();
+            remote.stream("s").unwrap().producer(format!("p{writer}")).max_batch_bytes(100).build().unwrap();
         write(&producer, sent(writer)).await.unwrap();
     });
     join_all(writers).await;
@@ -85,7 +95,7 @@ async fn writers_and_readers_agree_over_a_lossy_network(server: &Server) {
     for reader in readers {
         assert_eq!(reader.await.unwrap(), stored);
     }
-    assert!(network.cuts() > 10);
+    assert!(network.cut_requests() + network.cut_replies() > 10);
 }
 
 async fn tasks_share_a_producer(server: &Server) {
@@ -154,11 +164,11 @@ async fn a_recreated_stream_is_reported_as_lost_data(server: &Server) {
 }
 
 async fn a_close_is_stored_once_over_a_lossy_network(server: &Server) {
-    let network = Lossy::start(server, 30).await;
+    let (network, remote) = lossy(server, 30).await;
     for round in 0..18 {
         let (path, before, last) = (format!("s{round}"), round % 3, round % 2 == 0);
         let stream = server.create(&path).await;
-        let producer = network.stream(&path).producer("p").max_batch_bytes(1).build().unwrap();
+        let producer = remote.stream(&path).unwrap().producer("p").max_batch_bytes(1).build().unwrap();
         for value in 0..before {
             producer.append(number(value)).await.unwrap();
         }
@@ -166,7 +176,7 @@ async fn a_close_is_stored_once_over_a_lossy_network(server: &Server) {
         assert!(stream.head().await.unwrap().closed);
         assert!(numbers(&stream).await.into_iter().eq(0..before + u32::from(last)));
     }
-    assert!(network.cuts() > 10);
+    assert!(network.cut_requests() + network.cut_replies() > 10);
 }
 
 async fn the_first_message_under_a_key_wins(server: &Server) {
@@ -176,9 +186,10 @@ async fn the_first_message_under_a_key_wins(server: &Server) {
     assert_eq!(novelty.iter().filter(|novelty| **novelty == Novelty::Repeat).count(), 7);
     let winner = novelty.iter().position(|novelty| *novelty == Novelty::New).unwrap() as u32;
 
-    let network = Lossy::start(server, 30).await;
+    let (_network, remote) = lossy(server, 30).await;
     for value in 10..30 {
-        let appended = network.stream("s").append_once(value.to_string(), number(value)).await.unwrap();
+        let appended =
+            remote.stream("s").unwrap().append_once(value.to_string(), number(value)).await.unwrap();
         assert_ne!(appended.novelty, Novelty::Repeat);
     }
     assert!(numbers(&stream).await.into_iter().eq([winner].into_iter().chain(10..30)));
