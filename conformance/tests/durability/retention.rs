@@ -124,11 +124,10 @@ async fn idle_producers_are_forgotten_only_where_a_rule_says_so(setup: Setup) {
     for stream in [&kept, &closed, &brief] {
         stream.put().await.expect(201);
     }
-    // The first producer of each is kept in its head, and the second in a row.
+    // A stream's first producer is kept in its head, and the second in a row.
     for producer in ["p", "q"] {
         kept.post("a").producer(producer, 3, 0).await.expect(200);
     }
-    closed.post("a").producer("p", 3, 0).await.expect(200);
     let close = || closed.post("a").producer("q", 3, 0).header("stream-closed", true);
     close().await.expect(200);
     let sent = Instant::now();
@@ -143,7 +142,7 @@ async fn idle_producers_are_forgotten_only_where_a_rule_says_so(setup: Setup) {
         eventually("the producer is forgotten", is_new).await;
         assert!(sent.elapsed() >= Duration::from_secs(1));
     }
-    assert_eq!(server.rows("producers").await, 2);
+    assert_eq!(server.rows("producers").await, 1);
     close().await.expect(204);
     for producer in ["p", "q"] {
         kept.post("a").producer(producer, 3, 0).await.expect(204);

@@ -8,6 +8,12 @@ use tokio::task::JoinHandle;
 
 const WAIT: Duration = Duration::from_secs(2);
 
+/// As if the disk were full just when a node asks about its batch.
+const REFUSE_SETTLING: &str = "
+    CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+    CREATE TRIGGER full_disk BEFORE INSERT ON tailwater.writers FOR EACH ROW WHEN (new.settled > 0)
+    EXECUTE FUNCTION full_disk()";
+
 /// A node that reaches its database through a proxy.
 pub struct Proxied {
     pub node: Node,
@@ -146,7 +152,7 @@ async fn an_abandoned_commit_that_arrives_late_does_not_hide_a_later_one() {
 
 #[tokio::test]
 async fn an_append_that_was_answered_as_unknown_cannot_begin_later() {
-    for step in [Step::Swap, Step::Extend] {
+    for (step, is_reachable) in [(Step::Swap, false), (Step::Extend, false), (Step::Extend, true)] {
         let server = Proxied::impatient().await;
         let elsewhere = Node::builder().database(&server.database).start().await;
         let (stream, mut abandoned, reply) = match step {
@@ -154,7 +160,11 @@ async fn an_append_that_was_answered_as_unknown_cannot_begin_later() {
             _ => server.catch_append("log", step).await,
         };
         let before = stream.text().await;
-        server.link.disconnect();
+        if is_reachable {
+            server.database.execute(REFUSE_SETTLING).await;
+        } else {
+            server.link.disconnect();
+        }
         abandoned.hang_up_on_node().await;
         reply.await.unwrap().expect_error(504, "OUTCOME_UNKNOWN");
         abandoned.deliver().await;

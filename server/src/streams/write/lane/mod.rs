@@ -141,6 +141,10 @@ impl Lane {
                 Ok(receipt) => saved = receipt.map_or(saved, Ok),
                 Err(error) => {
                     tracing::error!(%error, writes = jobs.len(), "the outcome of a commit is unknown");
+                    // Settling can fail at once, while a save that holds no lock could still begin.
+                    if decided.basis != Basis::Locked {
+                        sleep_until(deadline).await;
+                    }
                     return jobs.into_iter().for_each(|job| job.answer(Err(Failure::OutcomeUnknown)));
                 }
             }
