@@ -13,7 +13,7 @@ use std::{
 };
 
 /// Polls its future only after that future has asked for it.
-pub struct Quiet<F: ?Sized> {
+pub struct Quiet<F> {
     future: Pin<Box<F>>,
     /// `None` until the future has been polled and was pending.
     relay: Option<Arc<Relay>>,
@@ -31,13 +31,13 @@ impl Wake for Relay {
     }
 }
 
-impl<F: ?Sized> Quiet<F> {
-    pub fn new(future: Pin<Box<F>>) -> Self {
-        Self { future, relay: None }
+impl<F> Quiet<F> {
+    pub fn new(future: F) -> Self {
+        Self { future: Box::pin(future), relay: None }
     }
 }
 
-impl<F: Future + ?Sized> Future for Quiet<F> {
+impl<F: Future> Future for Quiet<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
@@ -67,10 +67,10 @@ mod tests {
     #[test]
     fn the_future_is_polled_only_when_it_has_woken_or_has_moved_to_another_task() {
         let wakers = RefCell::new(Vec::new());
-        let mut quiet = Quiet::new(Box::pin(poll_fn(|cx| {
+        let mut quiet = Quiet::new(poll_fn(|cx| {
             wakers.borrow_mut().push(cx.waker().clone());
             Poll::<()>::Pending
-        })));
+        }));
         let mut polls_after = |waker: &Waker| {
             assert!(Pin::new(&mut quiet).poll(&mut Context::from_waker(waker)).is_pending());
             wakers.borrow().len()

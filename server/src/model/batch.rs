@@ -99,6 +99,11 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         self.removed.is_empty() && self.streams.is_empty()
     }
+
+    /// The heads that were there before, each as it was loaded and as it is to be saved.
+    pub fn moved_heads(&self) -> impl Iterator<Item = (&Head, &Head)> {
+        self.streams.iter().filter_map(|change| Some((change.before.as_ref()?, &change.head)))
+    }
 }
 
 pub struct Batch<'a> {

@@ -70,8 +70,8 @@ impl Change {
             && (stream_seq, history) == (&head.stream_seq, &head.history)
     }
 
-    /// Moves a change that only grows to where it was saved, so that it ends at `end`. Returns how far.
-    pub fn move_to(&mut self, end: Extent) -> Extent {
+    /// Moves a change that only grows to where it was saved, so that it ends at `end`. Returns by how many bytes.
+    pub fn move_to(&mut self, end: Extent) -> Position {
         let tail = self.head.tail;
         let shift = Extent { bytes: end.bytes - tail.position, messages: end.messages - tail.messages };
         let tails = self.before.iter_mut().chain([&mut self.head]).map(|head| &mut head.tail);
@@ -79,6 +79,6 @@ impl Change {
             mark.position += shift.bytes;
             mark.messages += shift.messages;
         }
-        shift
+        shift.bytes
     }
 }

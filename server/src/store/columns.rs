@@ -112,8 +112,7 @@ pub(super) fn moved_columns(changes: &Changes) -> &'static [(&'static str, Gette
             WITH_TAIL
         }
     };
-    let each =
-        changes.streams.iter().filter_map(|change| Some(needed(change.before.as_ref()?, &change.head)));
+    let each = changes.moved_heads().map(|(before, head)| needed(before, head));
     &STATE[..each.max().unwrap_or(WITH_TAIL)]
 }
 

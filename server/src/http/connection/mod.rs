@@ -122,7 +122,7 @@ async fn serve_connection(shared: Arc<Shared>, socket: TcpStream, _place: Room, 
     let mut watchdog = Watchdog::new(&shared.site.app.config.limits, is_over_limit);
     let mut stop = &shared.winding_down;
     loop {
-        let alarm = Quiet::new(Box::pin(timeout(watchdog.interval(), stop.cancelled())));
+        let alarm = Quiet::new(timeout(watchdog.interval(), stop.cancelled()));
         let verdict = match select(&mut connection, alarm).await {
             Either::Left(_) => return,
             Either::Right((Err(_elapsed), _)) => watchdog.look(&activity),

@@ -89,7 +89,7 @@ pub async fn respond(
 }
 
 fn alarm(app: &App, at: Instant) -> Quiet<Timeout<WaitForCancellationFutureOwned>> {
-    Quiet::new(Box::pin(timeout_at(at, app.closing.clone().cancelled_owned())))
+    Quiet::new(timeout_at(at, app.closing.clone().cancelled_owned()))
 }
 
 struct Session {

@@ -88,7 +88,7 @@ proptest! {
 
         let Ok(Outcome::Appended(truth)) = world.run("s", op) else { panic!("refused") };
         let Change { head, chunks, .. } = world.change();
-        guessed.tail.point.position += change.move_to(Extent { bytes: head.tail.position, messages: head.tail.messages }).bytes;
+        guessed.tail.point.position += change.move_to(Extent { bytes: head.tail.position, messages: head.tail.messages });
         prop_assert_eq!(guessed, truth);
         prop_assert_eq!(&change.chunks, chunks);
         let resident = if by_resident { change.head.resident.clone() } else { head.resident.clone() };

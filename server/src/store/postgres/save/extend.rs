@@ -15,8 +15,7 @@ pub(in super::super) fn extension(changes: &Changes, batch: BatchId) -> QueryBui
 
 impl Statement {
     fn grow_heads(&mut self, changes: &Changes) {
-        let heads =
-            || changes.streams.iter().filter_map(|change| Some((change.before.as_ref()?, &change.head)));
+        let heads = || changes.moved_heads();
         let renews = heads().any(|(before, head)| before.deadline != head.deadline);
         let has_producers = heads().any(|(before, head)| before.resident != head.resident);
 

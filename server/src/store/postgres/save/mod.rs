@@ -134,8 +134,7 @@ impl Statement {
     }
 
     fn update_heads(&mut self, changes: &Changes, is_swap: bool) {
-        let moved =
-            || changes.streams.iter().filter_map(|change| Some((change.before.as_ref()?, &change.head)));
+        let moved = || changes.moved_heads();
         let columns = moved_columns(changes);
 
         self.0.push(", moved AS (UPDATE tailwater.streams s SET version = new.version");
@@ -157,7 +156,7 @@ impl Statement {
     }
 
     fn find_missed(&mut self, changes: &Changes) {
-        let sent = || changes.streams.iter().filter_map(|change| change.before.as_ref()).map(Head::id);
+        let sent = || changes.moved_heads().map(|(before, _)| before.id());
         self.0.push(", missed AS (SELECT CASE WHEN count(*) = ").push_bind(sent().count() as i64);
         self.0.push(" THEN '{}' ELSE ARRAY(SELECT id FROM (SELECT ");
         self.column("id", sent());

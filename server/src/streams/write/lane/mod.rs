@@ -192,9 +192,8 @@ impl Lane {
             self.locks_due = if is_contested { CONTESTED_BATCHES } else { 1 };
         }
         let shifts: HashMap<_, _> = (changes.streams.iter_mut().zip(&receipt.ends))
-            .map(|(change, end)| (change.move_to(*end).bytes, change))
-            .filter(|(shift, _)| *shift != 0)
-            .map(|(shift, change)| (change.head.spec.path.clone(), shift))
+            .map(|(change, end)| (change.head.spec.path.clone(), change.move_to(*end)))
+            .filter(|(_, shift)| *shift != 0)
             .collect();
         self.streams.after_commit(&changes, sent_at);
 
