@@ -149,4 +149,17 @@ async fn idle_producers_are_forgotten_only_where_a_rule_says_so(setup: Setup) {
         brief.post("b").producer(producer, 0, 0).await.expect(200);
     }
     assert_eq!(brief.text().await, "aabb");
+
+    // A closed stream also keeps a closer that has a row.
+    let shared = server.create("brief/shared", TEXT).await;
+    shared.post("a").producer("p", 0, 0).await.expect(200);
+    let close = || shared.post("a").producer("q", 0, 0).header("stream-closed", true);
+    close().await.expect(200);
+    for producer in ["r", "s"] {
+        brief.post("c").producer(producer, 3, 0).await.expect(200);
+    }
+    let probe = async || brief.post("c").producer("s", 3, 99).await.expect(409);
+    let is_new = async || probe().await.header("producer-expected-seq") == Some("0");
+    eventually("a later producer is forgotten", is_new).await;
+    close().await.expect(204);
 }
