@@ -1,4 +1,5 @@
 # For local development: PostgreSQL and two nodes behind nginx, on http://127.0.0.1:4437.
+# With a bucket for old data: ARCHIVE_URL=s3://history docker compose --profile archive up
 x-node: &node
   build:
     context: .
@@ -9,6 +10,10 @@ x-node: &node
     TAILWATER_DATABASE_URL: postgres://tailwater:tailwater@postgres/tailwater
     # Without it, a web page that points its own name at 127.0.0.1 would pass for the server's origin.
     TAILWATER_PUBLIC_URL: http://127.0.0.1:4437
+    TAILWATER_ARCHIVE_URL: ${ARCHIVE_URL:-}
+    AWS_ENDPOINT_URL: http://bucket:8333
+    AWS_ACCESS_KEY_ID: tailwater
+    AWS_SECRET_ACCESS_KEY: tailwater
   # A drain can take database_wait and 6 s more. After Docker's default of 10 s it would be killed.
   stop_grace_period: 20s
   depends_on:
@@ -35,6 +40,17 @@ services:
       timeout: 3s
       retries: 30
 
+  # An S3 server. It creates a bucket on its first upload.
+  bucket:
+    image: chrislusf/seaweedfs:4.18
+    profiles: [archive]
+    command: ["server", "-s3", "-dir=/data"]
+    environment:
+      AWS_ACCESS_KEY_ID: tailwater
+      AWS_SECRET_ACCESS_KEY: tailwater
+    volumes:
+      - bucket:/data
+
   node1: *node
   node2: *node
 
@@ -60,3 +76,4 @@ services:
 
 volumes:
   postgres:
+  bucket:

@@ -56,7 +56,7 @@ impl Deployment {
         &self.nodes[index % self.nodes.len()]
     }
 
-    /// The number of rows in one of the server's tables, named without its schema.
+    /// The number of rows in one of the server's tables, named without its schema. A WHERE clause may follow.
     pub async fn rows(&self, table: &str) -> i64 {
         if let Some(database) = &self.database {
             return database.count(&format!("SELECT count(*) FROM tailwater.{table}")).await;
@@ -68,12 +68,37 @@ impl Deployment {
         rows
     }
 
+    /// Runs a statement on either store. Tables are named with their PostgreSQL schema.
+    pub async fn execute(&self, sql: &str) {
+        if let Some(database) = &self.database {
+            return database.execute(sql).await;
+        }
+        let mut sqlite = self.sqlite().await;
+        let result = sqlx::raw_sql(AssertSqlSafe(sql.replace("tailwater.", ""))).execute(&mut sqlite).await;
+        result.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let _ = sqlite.close().await;
+    }
+
+    /// Stops each node in turn, and starts it with this TOML file.
+    pub async fn restart_with(&mut self, toml: &str) {
+        for node in &mut self.nodes {
+            node.stop().await;
+            node.set_config(toml);
+            node.restart().await;
+        }
+    }
+
     /// A connection to the file of the SQLite set-up.
     pub async fn sqlite(&self) -> SqliteConnection {
         let options = SqliteConnectOptions::new().filename(self.node(0).data_dir().join("tailwater.db"));
         SqliteConnection::connect_with(&options).await.expect("cannot open the SQLite file")
     }
 }
+
+/// Makes all background work due at once, also what a killed node has claimed.
+pub const HURRY: &str =
+    "UPDATE tailwater.work SET due_at = -due_at, lease = 0 WHERE due_at > 0 AND NOT EXISTS (
+    SELECT 1 FROM tailwater.work w WHERE w.id = work.id AND w.task = work.task AND w.due_at = -work.due_at)";
 
 impl Deref for Deployment {
     type Target = Endpoint;

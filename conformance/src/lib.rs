@@ -17,6 +17,8 @@
 //! # fn main() {}
 //! ```
 
+mod bucket;
+mod bucket_proxy;
 mod client;
 mod database_proxy;
 mod deployment;
@@ -33,9 +35,11 @@ mod switch;
 mod tools;
 mod wait;
 
+pub use bucket::{AT_ONCE, Bucket};
+pub use bucket_proxy::Trouble;
 pub use client::{BINARY, Endpoint, JSON, Request, Stream, TEXT};
 pub use database_proxy::{Caught, DatabaseProxy, Step};
-pub use deployment::{Deployment, Setup};
+pub use deployment::{Deployment, HURRY, Setup};
 pub use lossy_proxy::LossyProxy;
 pub use nginx::Nginx;
 pub use node::{Node, NodeBuilder};

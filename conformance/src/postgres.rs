@@ -229,6 +229,13 @@ impl Postgres {
         command
     }
 
+    /// Runs `pg_dump` or `pg_restore` on a database of this instance.
+    pub async fn run(&self, database: &Database, program: &str, arguments: &str) {
+        let mut command = self.command(program);
+        command.args(["--dbname", database.name()]).args(arguments.split(' '));
+        output_of(command).await;
+    }
+
     fn named(&self, name: &str) -> Database {
         let url = format!("postgres://{USER}:{}@{}/{name}", self.password, self.address());
         Database { name: name.to_owned(), url }

@@ -43,7 +43,9 @@ pub fn tailwater() -> Command {
     let mut command = Command::new(&*TAILWATER);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
-        if text.starts_with("TAILWATER_") || text.starts_with("PG") || text == "DATABASE_URL" {
+        if ["TAILWATER_", "PG", "AWS_"].iter().any(|prefix| text.starts_with(prefix))
+            || text == "DATABASE_URL"
+        {
             command.env_remove(&name);
         }
     }

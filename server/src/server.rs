@@ -13,7 +13,7 @@ use crate::{
     access::Access,
     config::{Config, ConfigError, values::Secret},
     http::{App, Listener, Surface},
-    store::{OpenError, Store, postgres, sqlite::Sqlite},
+    store::{Bucket, OpenError, Store, postgres, sqlite::Sqlite},
     streams::Streams,
     telemetry::Metrics,
 };
@@ -36,7 +36,7 @@ impl From<OpenError> for StartError {
     }
 }
 
-/// Settings for a [`Server`]. Environment variables are not read.
+/// Settings for a [`Server`]. Environment variables are not read, but for the credentials of an archive.
 #[derive(Default, Clone)]
 #[non_exhaustive]
 #[must_use]
@@ -124,15 +124,30 @@ impl Server {
         };
         let (listener, metrics_listener) =
             (bind(config.listen)?, config.metrics_listen.map(bind).transpose()?);
-        let store = open_store(&config).await?;
+        let (bucket, store) = (open_bucket(&config).await?, open_store(&config).await?);
+        if bucket.is_none() && store.has_archived_segments().await.is_ok_and(|has| has) {
+            tracing::error!(
+                "the database has archived data, which this node cannot serve: set --archive-url"
+            );
+        }
         let (url, description) = (format!("http://{}", listener.address()), store.describe());
 
         let metrics = Arc::new(Metrics::new());
-        let streams = Streams::start(store, config.clone(), metrics.clone());
+        let streams = Streams::start(store, bucket, config.clone(), metrics.clone());
         let app = App::start(streams, config, access, metrics, listener.address());
         let stop = CancellationToken::new();
         let running = tokio::spawn(run(app, listener, metrics_listener, stop.clone()));
         Ok(Self { url, store: description, stop: stop.drop_guard(), running })
+    }
+}
+
+pub(crate) async fn open_bucket(config: &Config) -> Result<Option<Bucket>, StartError> {
+    match &config.archive_url {
+        Some(_) if !config.rules.packing.is_on => Err(StartError(
+            "only packed data is archived, so an archive URL cannot go with packing.after = \"never\"".into(),
+        )),
+        Some(url) => Ok(Some(Bucket::open(&url.0).await?)),
+        None => Ok(None),
     }
 }
 

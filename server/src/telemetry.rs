@@ -61,7 +61,14 @@ pub struct Metrics {
     pub expiry_lag: Gauge,
     pub garbage_lag: Gauge,
     pub retention_lag: Gauge,
+    pub packing_lag: Gauge,
+    pub archiving_lag: Gauge,
+    pub objects_lag: Gauge,
+    pub sweep_lag: Gauge,
     pub outbox_lag: Gauge,
+    pub row_bytes: Gauge,
+    pub segment_bytes: Gauge,
+    pub object_bytes: Gauge,
 }
 
 fn key(name: &str, labels: &[(&'static str, &str)]) -> Key {
@@ -95,6 +102,7 @@ impl Metrics {
         let pool =
             |state| gauge("pool_connections", &[("state", state)], "Connections of the pool for reads.");
         let lag = |task| gauge("upkeep_lag_seconds", &[("task", task)], "How far background work is behind.");
+        let stored = |age| gauge("stored_bytes", &[("age", age)], "The room that durable data takes.");
         Self {
             requests: (0..Operation::NAMES.len() * STATUSES).map(|_| OnceLock::new()).collect(),
             request_seconds: Operation::NAMES.map(|name| {
@@ -128,7 +136,14 @@ impl Metrics {
             expiry_lag: lag("expiry"),
             garbage_lag: lag("garbage"),
             retention_lag: lag("retention"),
+            packing_lag: lag("packing"),
+            archiving_lag: lag("archiving"),
+            objects_lag: lag("objects"),
+            sweep_lag: lag("sweep"),
             outbox_lag: lag("outbox"),
+            row_bytes: stored("rows"),
+            segment_bytes: stored("segments"),
+            object_bytes: stored("objects"),
             recorder,
         }
     }

@@ -1,6 +1,6 @@
 //! What appends leave behind in the database.
 
-use tailwater_conformance::{Database, JSON, Node, eventually};
+use tailwater_conformance::{Database, HURRY, JSON, Node, eventually};
 
 /// Deleted and outdated row versions are what a held snapshot keeps, and what every later statement would pass over.
 #[tokio::test]
@@ -40,8 +40,8 @@ async fn appends_alone_keep_a_stream_alive_past_its_stored_deadline() {
     let stream = node.stream("log", JSON);
     stream.put().header("stream-ttl", 3600).await.expect(201);
     stream.append("1").await;
-    database.execute("UPDATE tailwater.streams SET deadline = 1").await;
-    let overdue = "SELECT count(*) FROM tailwater.streams WHERE deadline = 1";
+    database.execute(&format!("UPDATE tailwater.streams SET deadline = 1; {HURRY}")).await;
+    let overdue = "SELECT count(*) FROM tailwater.work WHERE due_at < 0";
     eventually("upkeep has looked at the stream", async || database.count(overdue).await == 0).await;
     assert_eq!(stream.text().await, "[1]");
 }

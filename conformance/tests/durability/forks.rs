@@ -3,9 +3,12 @@
 use serde_json::json;
 use tailwater_conformance::{Deployment, JSON, Request, Setup, Stream, TEXT, eventually, on_each_store};
 
-use crate::kit::{DURABILITY, SMALL_WINDOW, ephemeral, execute, has_gap, read, restart_with, trimmed};
+use crate::kit::{DURABILITY, SMALL_WINDOW, ephemeral, has_gap, read, trimmed};
 
 on_each_store!(a_fork_inherits_durable_data_only, forks_pin_only_what_they_can_read);
+
+/// So that rows can be counted.
+const UNPACKED: &str = "packing.after = 'never'\n";
 
 fn fork(new: &Stream, source: &Stream, offset: &str) -> Request {
     new.put().header("stream-forked-from", source.path()).header("stream-fork-offset", offset)
@@ -35,7 +38,7 @@ async fn a_fork_inherits_durable_data_only(setup: Setup) {
 /// Waits until only this many rows are left, without the seconds between two looks at pinned rows.
 async fn rows_fall_to(server: &Deployment, count: i64) {
     eventually(&format!("{count} rows are left"), async || {
-        execute(server, "UPDATE tailwater.garbage SET due_at = 0").await;
+        server.execute("UPDATE tailwater.garbage SET due_at = 0").await;
         server.rows("chunks").await <= count
     })
     .await;
@@ -43,7 +46,7 @@ async fn rows_fall_to(server: &Deployment, count: i64) {
 }
 
 async fn forks_pin_only_what_they_can_read(setup: Setup) {
-    let mut server = Deployment::start(setup).await;
+    let mut server = Deployment::with_config(setup, UNPACKED).await;
     let streams =
         |server: &Deployment| ["source", "child", "grandchild"].map(|path| server.stream(path, TEXT));
     let [source, child, grandchild] = streams(&server);
@@ -55,10 +58,10 @@ async fn forks_pin_only_what_they_can_read(setup: Setup) {
     fork(&child, &source, &offsets[5]).body("cc").await.expect(201);
     fork(&grandchild, &child, &offsets[2]).header("stream-fork-sub-offset", 1).await.expect(201);
     let limit = |path: &str, bytes: u32| {
-        format!("[[streams.rules]]\nname = {path:?}\nretention.max_bytes = {bytes}\n")
+        format!("{UNPACKED}[[streams.rules]]\nname = {path:?}\nretention.max_bytes = {bytes}\n")
     };
 
-    restart_with(&mut server, &limit("source", 2)).await;
+    server.restart_with(&limit("source", 2)).await;
     let [source, child, grandchild] = streams(&server);
     rows_fall_to(&server, 7).await;
     assert_eq!([source.text().await, child.text().await], ["77", "0011223344cc"]);
@@ -73,7 +76,7 @@ async fn forks_pin_only_what_they_can_read(setup: Setup) {
     rows_fall_to(&server, 4).await;
     assert_eq!(grandchild.text().await, "00112");
 
-    restart_with(&mut server, &limit("grandchild", 3)).await;
+    server.restart_with(&limit("grandchild", 3)).await;
     let [source, _, grandchild] = streams(&server);
     trimmed(&grandchild, &offsets[0]).await;
     rows_fall_to(&server, 3).await;
@@ -83,7 +86,7 @@ async fn forks_pin_only_what_they_can_read(setup: Setup) {
     rows_fall_to(&server, 1).await;
     assert_eq!(source.text().await, "77");
     eventually("no clean-up is pending", async || {
-        execute(&server, "UPDATE tailwater.garbage SET due_at = 0").await;
+        server.execute("UPDATE tailwater.garbage SET due_at = 0").await;
         server.rows("garbage").await == 0
     })
     .await;

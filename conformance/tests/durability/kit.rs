@@ -1,8 +1,7 @@
 //! What the tests of this suite share.
 
 use serde_json::Value;
-use sqlx::{AssertSqlSafe, Connection};
-use tailwater_conformance::{Deployment, Reply, Sse, Stream, eventually_some};
+use tailwater_conformance::{Reply, Sse, Stream, eventually_some};
 
 pub const DURABILITY: &str = "stream-durability";
 
@@ -59,22 +58,4 @@ pub async fn trimmed(stream: &Stream, offset: &str) -> String {
     let probe = async || Some(stream.get(&format!("offset={offset}")).await).filter(|r| r.status == 410);
     let refusal = eventually_some("the offset is trimmed", probe).await.expect_error(410, "OFFSET_TRIMMED");
     refusal.header("stream-start-offset").expect("no Stream-Start-Offset").to_owned()
-}
-
-/// Runs a statement on either store. Tables are named with their PostgreSQL schema.
-pub async fn execute(server: &Deployment, sql: &str) {
-    if let Some(database) = &server.database {
-        return database.execute(sql).await;
-    }
-    let mut sqlite = server.sqlite().await;
-    sqlx::raw_sql(AssertSqlSafe(sql.replace("tailwater.", ""))).execute(&mut sqlite).await.unwrap();
-    sqlite.close().await.unwrap();
-}
-
-pub async fn restart_with(server: &mut Deployment, config: &str) {
-    for node in &mut server.nodes {
-        node.stop().await;
-        node.set_config(config);
-        node.restart().await;
-    }
 }

@@ -2,7 +2,7 @@
 
 use tailwater_conformance::{Deployment, Request, Setup, Stream, TEXT, on_each_store};
 
-use crate::kit::{DURABILITY, read, restart_with};
+use crate::kit::{DURABILITY, read};
 
 on_each_store!(
     the_strongest_choice_wins,
@@ -86,7 +86,7 @@ async fn a_mode_is_fixed_at_creation(setup: Setup) {
     }
     assert_eq!(server.rows("chunks").await, 1, "the body of a PUT has the stream's mode");
 
-    restart_with(&mut server, &config("orders")).await;
+    server.restart_with(&config("orders")).await;
     for (path, mode, other) in [("orders", "durable", "ephemeral"), ("cursors", "ephemeral", "durable")] {
         let stream = server.stream(path, TEXT);
         stream.put().await.expect(200).expect_header(DURABILITY, mode);

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tailwater_conformance::{Deployment, JSON, Setup, TEXT, eventually, on_each_store};
+use tailwater_conformance::{Deployment, HURRY, JSON, Setup, TEXT, eventually, on_each_store};
 
-use crate::kit::{ephemeral, events_until, execute, has_gap, read, restart_with, trimmed};
+use crate::kit::{ephemeral, events_until, has_gap, read, trimmed};
 
 on_sqlite_and_cluster!(
     size_trims_whole_appends_while_the_stream_goes_on,
@@ -16,7 +16,9 @@ on_sqlite_and_cluster!(
 on_each_store!(retention_follows_the_present_configuration);
 
 fn rule(path: &str, retention: &str) -> String {
-    format!("[[streams.rules]]\nname = {path:?}\nretention = {{ {retention} }}\nwindow.max_age = \"1h\"\n")
+    format!(
+        "packing.after = 'never'\n[[streams.rules]]\nname = {path:?}\nretention = {{ {retention} }}\nwindow.max_age = '1h'\n"
+    )
 }
 
 async fn size_trims_whole_appends_while_the_stream_goes_on(setup: Setup) {
@@ -68,8 +70,9 @@ async fn age_trims_what_is_old_and_nothing_else(setup: Setup) {
         // This leaves the first append 75 minutes old, the second 50 and the third 25.
         let age = "UPDATE tailwater.chunks SET committed_at = committed_at - 1500000000;
                    UPDATE tailwater.streams SET oldest_at = oldest_at - 1500000000";
-        execute(&server, age).await;
+        server.execute(age).await;
     }
+    server.execute(HURRY).await;
     assert_eq!(trimmed(&stream, &start).await, ends[0]);
     assert!(stream.text().await == "b".repeat(20_000) + &"c".repeat(20_000));
     assert_eq!(other.text().await, "no rule, no retention");
@@ -93,7 +96,7 @@ async fn a_stream_can_be_trimmed_to_nothing_and_go_on(setup: Setup) {
 }
 
 async fn retention_follows_the_present_configuration(setup: Setup) {
-    // The sweep goes in order of path, so once it has trimmed `z` it has looked at `a`.
+    // `a` is written first, so once `z` is trimmed, `a` would have been too.
     let mut server = Deployment::with_config(setup, &rule("z", "max_bytes = 1")).await;
     let write = async |server: &Deployment, path: &str| {
         let stream = server.stream(path, TEXT);
@@ -107,11 +110,11 @@ async fn retention_follows_the_present_configuration(setup: Setup) {
     trimmed(&server.stream("z", TEXT), &write(&server, "z").await).await;
     assert_eq!(server.stream("a", TEXT).text().await, "old new ");
 
-    restart_with(&mut server, &rule("a", "max_bytes = 4")).await;
+    server.restart_with(&rule("a", "max_bytes = 4")).await;
     trimmed(&server.stream("a", TEXT), &start).await;
     assert_eq!(server.stream("a", TEXT).text().await, "new ");
 
-    restart_with(&mut server, &rule("z", "max_bytes = 1")).await;
+    server.restart_with(&rule("z", "max_bytes = 1")).await;
     write(&server, "a").await;
     trimmed(&server.stream("z", TEXT), &write(&server, "z").await).await;
     assert_eq!(server.stream("a", TEXT).text().await, "new old new ");

@@ -54,12 +54,6 @@ impl Timeline {
     }
 }
 
-async fn run(postgres: &Postgres, database: &Database, program: &str, arguments: &str) {
-    let mut command = postgres.command(program);
-    command.args(["--dbname", database.name()]).args(arguments.split(' '));
-    output_of(command).await;
-}
-
 const DUMP: &str = "--format=custom --schema=tailwater --file=backup";
 
 /// With `DELETE`, which unlike `TRUNCATE` leaves each table its file.
@@ -69,7 +63,7 @@ async fn restore_only_the_data(postgres: &Postgres, database: &Database) {
                      EXECUTE format('DELETE FROM tailwater.%I', name);
                  END LOOP; END $$";
     database.execute(empty).await;
-    run(postgres, database, "pg_restore", "--data-only --single-transaction backup").await;
+    postgres.run(database, "pg_restore", "--data-only --single-transaction backup").await;
 }
 
 #[tokio::test]
@@ -79,7 +73,7 @@ async fn the_data_of_one_dump_restored_twice_into_emptied_tables() {
     let mut node = Node::builder().database(&database).start().await;
 
     let mut timeline = Timeline::before_backup(&node).await;
-    run(&postgres, &database, "pg_dump", DUMP).await;
+    postgres.run(&database, "pg_dump", DUMP).await;
     timeline.after_backup().await;
     for _ in 0..2 {
         node.stop().await;
@@ -95,7 +89,7 @@ async fn a_dump_from_before_an_upgrade() {
     let postgres = Postgres::start().await;
     let database = postgres.database().await;
     database.execute(include_str!("../release/format-1/postgres.sql")).await;
-    run(&postgres, &database, "pg_dump", DUMP).await;
+    postgres.run(&database, "pg_dump", DUMP).await;
     let mut node = Node::builder().database(&database).start().await;
     let mut lost = Vec::new();
     for _ in 0..3 {
@@ -107,7 +101,7 @@ async fn a_dump_from_before_an_upgrade() {
         lost.push(offset);
         node.stop().await;
         database.execute("DROP SCHEMA tailwater CASCADE").await;
-        run(&postgres, &database, "pg_restore", "--single-transaction backup").await;
+        postgres.run(&database, "pg_restore", "--single-transaction backup").await;
         node.restart().await;
     }
 }
@@ -153,10 +147,10 @@ async fn a_dump_restored_under_running_nodes() {
     let server = Deployment::on_database(database.clone(), 2, Node::builder()).await;
 
     let mut timeline = Timeline::before_backup(&server).await;
-    run(&postgres, &database, "pg_dump", DUMP).await;
+    postgres.run(&database, "pg_dump", DUMP).await;
     timeline.after_backup().await;
     let mut live = timeline.stream.sse("now").await;
-    run(&postgres, &database, "pg_restore", "--clean --single-transaction backup").await;
+    postgres.run(&database, "pg_restore", "--clean --single-transaction backup").await;
     timeline.after_restore(&server).await;
 
     // A reader that was waiting in the lost part is told, and is given nothing of the new.

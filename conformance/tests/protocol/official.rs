@@ -1,7 +1,7 @@
-//! The protocol's official suite, in each set-up.
+//! The protocol's official suite, in each set-up. Two of them pack and archive all data at once.
 
 use serde_json::Value;
-use tailwater_conformance::{Deployment, Node, Setup, javascript, on_each_setup, output_of};
+use tailwater_conformance::{AT_ONCE, Bucket, Deployment, Node, Setup, javascript, on_each_setup, output_of};
 
 /// Of 338: official/suite.test.js excludes one, and says why.
 const TESTS: u64 = 337;
@@ -12,6 +12,8 @@ on_each_setup!(every_test_passes);
 
 async fn every_test_passes(setup: Setup) {
     let node = Node::builder().flag("--long-poll-timeout", "500ms").arg("--allow-loopback-webhooks");
+    let bucket = if setup == Setup::Postgres { None } else { Some(Bucket::start().await) };
+    let node = bucket.iter().fold(node, |node, bucket| bucket.attach(node).config(AT_ONCE));
     let server = Deployment::with_nodes(setup, node).await;
     let report = tempfile::NamedTempFile::new().unwrap();
 
@@ -24,4 +26,5 @@ async fn every_test_passes(setup: Setup) {
     let report: Value = serde_json::from_slice(&std::fs::read(report.path()).unwrap()).unwrap();
     assert_eq!(report["numFailedTests"], 0);
     assert_eq!(report["numPassedTests"], TESTS);
+    assert_eq!(server.rows("segments WHERE object_id IS NOT NULL").await > 100, bucket.is_some());
 }

@@ -19,6 +19,11 @@ async fn format_1_reads_as_it_did_and_takes_writes(setup: Setup) {
     for released in exchanges {
         assert_eq!(Exchange::with(&server, &released.method, &released.target).await, released);
     }
+    // Only the published message is new.
+    eventually("the released data is packed", async || server.rows("chunks").await <= 1).await;
+    for released in snapshot.exchanges() {
+        assert_eq!(Exchange::with(&server, &released.method, &released.target).await, released);
+    }
     if setup == Setup::Postgres {
         assert_eq!(server.stream("published", JSON).messages().await, [json!({ "waiting": true })]);
     }

@@ -55,12 +55,13 @@ async fn metrics_show_work_that_is_held_up() {
     let undeletable =
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
         CREATE TRIGGER refuse BEFORE DELETE ON tailwater.streams EXECUTE FUNCTION refuse();
-        UPDATE tailwater.streams SET deadline = created_at - 3600000000, created_at = 0";
+        UPDATE tailwater.streams SET deadline = created_at - 3600000000;
+        INSERT INTO tailwater.work SELECT id, 0, deadline FROM tailwater.streams";
     database.execute(undeletable).await;
     let lag = r#"upkeep_lag_seconds{task="expiry"}"#;
     eventually("expiry lags", async || is_above(lag, 3599.0).await).await;
     eventually("upkeep fails", async || is_above("upkeep_failures_total", 0.0).await).await;
-    database.execute("DROP TRIGGER refuse ON tailwater.streams").await;
+    database.execute("DROP TRIGGER refuse ON tailwater.streams; UPDATE tailwater.work SET lease = 0").await;
     server.until(lag, 0).await;
 
     let mut lock = lock_head(&database, "brief").await;

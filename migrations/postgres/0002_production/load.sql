@@ -25,10 +25,13 @@ SELECT s.id, s.version, s.tail, s.tail_tick, s.tail_messages, s.start, s.start_t
                   FROM (SELECT producers FROM tailwater.chunks WHERE stream_id = s.id AND position >= last.producers_from
                         ORDER BY position) AS since_last_copy)
        END AS producer,
+       s.is_queued,
        s.path, s.content_type, s.ephemeral, s.created_at, s.ttl_seconds, s.expires_at, s.lifetime_implied,
        s.source_id, s.source_path, s.fork_position, s.fork_anchor, s.fork_sub_offset, s.lineage,
        last.position AS last_position, last.messages AS last_messages, last.committed_at AS last_committed_at,
-       last.bounds AS last_bounds, last.producers_from
+       last.bounds AS last_bounds, last.producers_from,
+       -- Neither this view nor the guard in `tailwater.save` needs the rows before this.
+       coalesce(last.producers_from, last.position, s.tail) AS packable_to
 FROM tailwater.streams s
 LEFT JOIN LATERAL (SELECT * FROM tailwater.chunks WHERE stream_id = s.id AND position >= s.tail
                    ORDER BY position DESC LIMIT 1) AS last ON true;

@@ -30,7 +30,7 @@ CREATE FUNCTION tailwater.save(
     head_start bigint[], head_start_tick bigint[], head_start_messages bigint[], head_oldest_at bigint[],
     head_ephemeral_bytes bigint[], head_forks bigint[], head_boot bigint[], head_deadline bigint[],
     head_closed boolean[], head_closed_by bytea[], head_history bytea[], head_has_producer_rows boolean[],
-    head_stream_seq bytea[], head_producer bytea[],
+    head_stream_seq bytea[], head_producer bytea[], head_is_queued boolean[],
 
     chunk_stream_id bigint[], chunk_position bigint[], chunk_tick bigint[], chunk_messages bigint[],
     chunk_bounds bytea[], chunk_data bytea[], chunk_stream_seq bytea[], chunk_producers bytea[],
@@ -39,6 +39,8 @@ CREATE FUNCTION tailwater.save(
     ephemeral_stream_id bigint[], ephemeral_last_tick bigint[], ephemeral_position bigint[], ephemeral_tick bigint[],
     ephemeral_messages bigint[], ephemeral_safe_until bigint[], ephemeral_expires_at bigint[],
     ephemeral_kept_until_bytes bigint[], ephemeral_bounds bytea[], ephemeral_data bytea[],
+
+    work_id bigint[], work_task bigint[], work_due_at bigint[],
 
     OUT now bigint,
     OUT missed bigint[]) -- the streams that were skipped; null if the whole batch was
@@ -53,18 +55,17 @@ BEGIN
     END IF;
 
     -- The guard against a stale node has two steps. First: lock each head, if it is free and has the same version.
-    -- All but a plain append changes the version: a close, a trim, a delete, an ephemeral message. No row is removed
-    -- without a trim or a delete.
+    -- All but a plain append changes the version: a close, a trim, a delete, an ephemeral message.
     missed := ARRAY(
         SELECT seen.id FROM (SELECT unnest(seen_id) AS id, unnest(seen_version) AS version) AS seen
         WHERE NOT EXISTS (SELECT FROM tailwater.streams s WHERE s.id = seen.id AND s.version = seen.version
                           FOR NO KEY UPDATE SKIP LOCKED));
-    -- Second: a plain append since then has left a row at the tail that the node saw. This is a later statement, so
-    -- that at READ COMMITTED it sees all that was committed before the locks were taken. OFFSET 0 keeps the planner to
-    -- one index lookup for each stream.
+    -- Second: a plain append since then has left a row past the tail that the node saw, and packing leaves the last
+    -- such row. This is a later statement, so that at READ COMMITTED it sees all that was committed before the locks
+    -- were taken. OFFSET 0 keeps the planner to one index lookup for each stream.
     missed := missed || ARRAY(
         SELECT seen.id FROM (SELECT unnest(seen_id) AS id, unnest(seen_tail) AS tail) AS seen
-        WHERE EXISTS (SELECT FROM tailwater.chunks c WHERE c.stream_id = seen.id AND c.position = seen.tail OFFSET 0));
+        WHERE EXISTS (SELECT FROM tailwater.chunks c WHERE c.stream_id = seen.id AND c.position >= seen.tail OFFSET 0));
 
     IF new_heads IS NOT NULL THEN
         WITH new AS (SELECT * FROM json_populate_recordset(NULL::tailwater.streams, new_heads)),
@@ -80,7 +81,8 @@ BEGIN
             start = new.start, start_tick = new.start_tick, start_messages = new.start_messages,
             oldest_at = new.oldest_at, ephemeral_bytes = new.ephemeral_bytes, forks = new.forks, boot = new.boot,
             deadline = new.deadline, closed = new.closed, closed_by = new.closed_by, history = new.history,
-            has_producer_rows = new.has_producer_rows, stream_seq = new.stream_seq, producer = new.producer
+            has_producer_rows = new.has_producer_rows, stream_seq = new.stream_seq, producer = new.producer,
+            is_queued = new.is_queued
         FROM (SELECT unnest(head_id) AS id, unnest(head_version) AS version, unnest(head_tail) AS tail,
                      unnest(head_tail_tick) AS tail_tick, unnest(head_tail_messages) AS tail_messages,
                      unnest(head_start) AS start, unnest(head_start_tick) AS start_tick,
@@ -89,7 +91,7 @@ BEGIN
                      unnest(head_boot) AS boot, unnest(head_deadline) AS deadline, unnest(head_closed) AS closed,
                      unnest(head_closed_by) AS closed_by, unnest(head_history) AS history,
                      unnest(head_has_producer_rows) AS has_producer_rows, unnest(head_stream_seq) AS stream_seq,
-                     unnest(head_producer) AS producer) AS new
+                     unnest(head_producer) AS producer, unnest(head_is_queued) AS is_queued) AS new
         WHERE s.id = new.id AND new.id <> ALL (missed);
     END IF;
 
@@ -110,6 +112,12 @@ BEGIN
                               unnest(ephemeral_safe_until), unnest(ephemeral_expires_at),
                               unnest(ephemeral_kept_until_bytes), unnest(ephemeral_bounds), unnest(ephemeral_data)) AS new
         WHERE stream_id <> ALL (missed);
+    END IF;
+
+    IF work_id IS NOT NULL THEN
+        INSERT INTO tailwater.work (id, task, due_at)
+        SELECT * FROM (SELECT unnest(work_id) AS id, unnest(work_task), unnest(work_due_at)) AS new
+        WHERE id <> ALL (missed) ON CONFLICT DO NOTHING;
     END IF;
 
     -- A batch that has been settled as not stored finds its key taken, and so fails whole.

@@ -19,8 +19,11 @@ END $$;
 ALTER TABLE tailwater.streams
     DROP COLUMN terms,
     -- Whether `producers` may have rows for the stream. The column `producer` is now a list of the recent ones.
-    ADD COLUMN has_producer_rows boolean NOT NULL DEFAULT true;
+    ADD COLUMN has_producer_rows boolean NOT NULL DEFAULT true,
+    -- Whether `work` has an entry that will pack new rows. A row past `tail` also means that it has.
+    ADD COLUMN is_queued boolean NOT NULL DEFAULT false;
 DROP TABLE tailwater.writers;
+DROP INDEX tailwater.streams_due;
 
 -- Set in the last row of a save that left the head alone.
 ALTER TABLE tailwater.chunks
@@ -72,6 +75,72 @@ CREATE TABLE tailwater.restore_marker (inserted_by bigint NOT NULL);
 INSERT INTO tailwater.restore_marker VALUES (0);
 UPDATE tailwater.restore_marker SET inserted_by = xmin::text::bigint;
 
+-- Rows that have been packed: the bytes from `position` up to `upto`. A stream's segments and rows never overlap.
+CREATE TABLE tailwater.segments (
+    stream_id bigint NOT NULL,
+    position  bigint NOT NULL,
+    upto      bigint NOT NULL,
+    oldest_at bigint NOT NULL, -- these two: when its rows were committed
+    newest_at bigint NOT NULL,
+    checksum  bigint NOT NULL, -- the CRC-32 of `bounds` in the high half, and of `data` in the low one
+    object_id bigint,          -- once it is archived, these three say where, and the last two are null
+    frame_at  bigint,
+    frame_len bigint,
+    bounds    bytea,           -- all else that the rows held: see server/src/model/segment/index.rs
+    data      bytea,
+    PRIMARY KEY (stream_id, position)
+);
+
+CREATE INDEX segments_unarchived ON tailwater.segments (stream_id, position) WHERE object_id IS NULL;
+CREATE INDEX segments_object ON tailwater.segments (object_id) WHERE object_id IS NOT NULL;
+ALTER TABLE tailwater.segments ALTER data SET STATISTICS 0, ALTER bounds SET STATISTICS 0;
+
+DO $$
+BEGIN
+    ALTER TABLE tailwater.segments ALTER data SET COMPRESSION lz4, ALTER bounds SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL; -- a server that was built without it uses pglz, which is slower
+END $$;
+
+-- Objects in the bucket. Each is recorded before its upload begins.
+CREATE TABLE tailwater.objects (
+    id         bigint PRIMARY KEY, -- random
+    bytes      bigint NOT NULL,
+    created_at bigint NOT NULL,
+    boot       bigint NOT NULL,    -- the run of the database that made it
+    is_used    boolean NOT NULL DEFAULT false, -- segments have been pointed at it, which happens once
+    dead_at    bigint              -- since when none points at it
+);
+
+-- One row, by which the database and a copy of it notice that they share a bucket.
+CREATE TABLE tailwater.archive (
+    one        boolean PRIMARY KEY DEFAULT true CHECK (one),
+    id         bigint NOT NULL, -- random, and the same in a copy
+    boot       bigint,          -- the last that it wrote to its marker in the bucket
+    hold_until bigint NOT NULL DEFAULT 0 -- objects of earlier runs are not deleted before then
+);
+INSERT INTO tailwater.archive (id) VALUES (random() * 9e18);
+
+-- The queue of background work. An entry only says when to look at a stream or an object, and there may be several.
+CREATE TABLE tailwater.work (
+    id     bigint NOT NULL,
+    task   bigint NOT NULL, -- see server/src/model/work.rs
+    due_at bigint NOT NULL,
+    lease  bigint NOT NULL DEFAULT 0, -- a node has it until then
+    PRIMARY KEY (id, task, due_at)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
+
+CREATE INDEX work_due ON tailwater.work (task, due_at);
+
+-- One row: the rules that the queue follows. When they change, every stream is queued once.
+CREATE TABLE tailwater.sweep (
+    one   boolean PRIMARY KEY DEFAULT true CHECK (one),
+    rules bigint NOT NULL DEFAULT -1, -- a fingerprint
+    since bigint NOT NULL DEFAULT 0,
+    after bigint                      -- the last stream that was queued; null once all have been
+);
+INSERT INTO tailwater.sweep DEFAULT VALUES;
+
 -- Whoever may use the heads may use the new tables in the same way.
 DO $$
 DECLARE
@@ -83,6 +152,7 @@ BEGIN
         UNION SELECT 'ALL', relowner::regrole::text FROM pg_class WHERE oid = 'tailwater.streams'::regclass
     LOOP
         EXECUTE format('GRANT %s ON tailwater.receipts, tailwater.orphan_searches, tailwater.old_tokens, '
-                       'tailwater.restore_marker TO %s', granted.privilege_type, granted.role);
+                       'tailwater.restore_marker, tailwater.segments, tailwater.objects, tailwater.archive, '
+                       'tailwater.work, tailwater.sweep TO %s', granted.privilege_type, granted.role);
     END LOOP;
 END $$;

@@ -48,12 +48,12 @@ fn explain(rules: &Rules, path: &StreamPath) -> String {
     let policy = rules.policy(path);
     [format!("{} by {source}", policy.mode.as_str())]
         .into_iter()
-        .chain(details(policy))
+        .chain(details(policy, &rules.fallback))
         .collect::<Vec<_>>()
         .join("; ")
 }
 
-fn details(policy: &Policy) -> impl Iterator<Item = String> {
+fn details(policy: &Policy, fallback: &Policy) -> impl Iterator<Item = String> {
     let age = |age: Duration| match age.as_secs() % 86_400 {
         // The library would write 90 days as months, days, hours and minutes.
         0 if age.as_secs() > 0 => format!("{}d", age.as_secs() / 86_400),
@@ -68,6 +68,11 @@ fn details(policy: &Policy) -> impl Iterator<Item = String> {
         retention.max_bytes.map(|max_bytes| format!("trimmed to {}", size(max_bytes))),
         policy.ttl_seconds.map(|ttl| format!("ttl {}", age(Duration::from_secs(ttl as u64)))),
         policy.producer_max_age.map(|max_age| format!("producers forgotten after {}", age(max_age))),
+        (policy.archive_after != fallback.archive_after).then(|| {
+            policy
+                .archive_after
+                .map_or("never archived".to_owned(), |after| format!("archived after {}", age(after)))
+        }),
         policy.public_read.then(|| "publicly readable".to_owned()),
     ]
     .into_iter()

@@ -1,5 +1,6 @@
 //! The `tailwater` command.
 
+mod archive;
 mod check_config;
 mod client;
 mod serve;
@@ -29,6 +30,9 @@ enum Command {
     Client(Box<client::Command>),
     /// Bring the database's schema up to date, for servers whose role may not change it
     Migrate(StoreFlags),
+    /// Look after the bucket that holds old data
+    #[command(subcommand)]
+    Archive(archive::Command),
     /// Validate a configuration file, and show which rule each path gets
     CheckConfig(check_config::Arguments),
     /// Print a token that grants access to some streams for a while
@@ -56,6 +60,7 @@ async fn run(command: Command) -> ExitCode {
         Command::Serve(flags) => serve::serve(*flags).await,
         Command::Client(command) => return command.run().await,
         Command::Migrate(flags) => serve::migrate(flags).await,
+        Command::Archive(command) => archive::run(command).await,
         Command::CheckConfig(arguments) => check_config::run(&arguments),
         Command::Token(arguments) => token::run(arguments),
     })

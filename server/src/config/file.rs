@@ -15,7 +15,8 @@ impl Config {
     pub fn from_toml(text: &str, name: &str) -> Result<Self, ConfigError> {
         let mut config: Self = toml::from_str(text)
             .map_err(|error| locate(name, text, error.span().map(|span| span.start), error.message()))?;
-        let rules = std::mem::take(&mut config.streams).into_rules();
+        let rules =
+            std::mem::take(&mut config.streams).into_rules(config.packing.after, config.archive.after);
         config.rules = rules.map_err(|(at, cause)| locate(name, text, Some(at), &cause))?;
         if config.database_url.is_some() && config.data_dir.is_some() {
             return Err(ConfigError(format!("{name} sets both database_url and data_dir; keep one")));

@@ -31,6 +31,15 @@ pub struct StoreFlags {
 }
 
 #[derive(Args)]
+pub struct ArchiveFlags {
+    #[command(flatten)]
+    store: StoreFlags,
+    /// The bucket for old data: s3://bucket/prefix, gs://..., az://... or file:///path
+    #[arg(long, value_name = "URL")]
+    archive_url: Option<String>,
+}
+
+#[derive(Args)]
 pub struct TokenFlags {
     /// A secret that tokens are signed with; repeat it to rotate, newest first
     #[arg(long, value_name = "SECRET", allow_hyphen_values = true, help_heading = "Access")]
@@ -50,7 +59,7 @@ pub struct ServeFlags {
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
     #[command(flatten)]
-    store: StoreFlags,
+    store: ArchiveFlags,
     /// A direct connection for LISTEN, if --database-url leads to a transaction pooler
     #[arg(long, value_name = "URL")]
     database_listen_url: Option<String>,
@@ -178,6 +187,14 @@ impl StoreFlags {
             (None, None) => {}
             named => (config.database_url, config.data_dir) = named,
         }
+        Ok(config)
+    }
+}
+
+impl ArchiveFlags {
+    pub fn load(self) -> Result<Config, ConfigError> {
+        let mut config = self.store.load()?;
+        set_maybe(&mut config.archive_url, "archive-url", self.archive_url)?;
         Ok(config)
     }
 }

@@ -13,9 +13,11 @@ use std::{
     time::Duration,
 };
 
-pub use flags::{ConfigFlag, ServeFlags, StoreFlags, TokenFlags};
+pub use flags::{ArchiveFlags, ConfigFlag, ServeFlags, StoreFlags, TokenFlags};
 use serde::Deserialize;
-use values::{LogFormat, LogLevel, Secret, count, duration, list, maybe, positive_duration, size, text};
+use values::{
+    LogFormat, LogLevel, OrNever, Secret, count, duration, list, maybe, positive_duration, size, text,
+};
 
 use crate::model::{MAX_PATH_BYTES, Rules};
 
@@ -38,6 +40,8 @@ pub struct Config {
     pub database_listen_url: Option<Secret>,
     #[serde(deserialize_with = "maybe")]
     pub data_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "maybe")]
+    pub archive_url: Option<values::ArchiveUrl>,
     #[serde(deserialize_with = "maybe")]
     pub public_url: Option<values::PublicUrl>,
     #[serde(deserialize_with = "positive_duration")]
@@ -74,8 +78,10 @@ pub struct Config {
 
     pub database: Database,
     pub limits: Limits,
+    pub archive: Archive,
+    packing: PackingTable,
     streams: rules::StreamsTable,
-    /// Made from `streams` once the whole file has been read.
+    /// Made from the last three once the whole file has been read.
     #[serde(skip)]
     pub rules: Rules,
 }
@@ -87,6 +93,7 @@ impl Default for Config {
             database_url: None,
             database_listen_url: None,
             data_dir: None,
+            archive_url: None,
             public_url: None,
             // Stock clients give up after 30 s of silence.
             long_poll_timeout: Duration::from_secs(20),
@@ -108,6 +115,8 @@ impl Default for Config {
             cors_origin: Vec::new(),
             database: Database::default(),
             limits: Limits::default(),
+            archive: Archive::default(),
+            packing: PackingTable::default(),
             streams: rules::StreamsTable::default(),
             rules: Rules::default(),
         }
@@ -126,6 +135,29 @@ pub struct Database {
 impl Default for Database {
     fn default() -> Self {
         Self { writers: 1, pool_size: 8 }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, written [packing]")]
+struct PackingTable {
+    #[serde(deserialize_with = "maybe")]
+    after: Option<OrNever>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, written [archive]")]
+pub struct Archive {
+    #[serde(deserialize_with = "maybe")]
+    after: Option<OrNever>,
+    #[serde(deserialize_with = "duration")]
+    pub keep_deleted: Duration,
+}
+
+impl Default for Archive {
+    fn default() -> Self {
+        // As long as managed databases keep their backups at most.
+        Self { after: None, keep_deleted: Duration::from_secs(35 * 86_400) }
     }
 }
 

@@ -8,8 +8,10 @@ use serde::{
 };
 use toml::Spanned;
 
-use super::values::{Positive, Setting, Size, maybe, text};
-use crate::model::{Glob, MAX_PATH_BYTES, Matcher, Mode, Policy, Retention, Rule, Rules, StreamPath, Window};
+use super::values::{OrNever, Positive, Setting, Size, maybe, text};
+use crate::model::{
+    Glob, MAX_PATH_BYTES, Matcher, Mode, Packing, Policy, Retention, Rule, Rules, StreamPath, Window,
+};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, written [streams]")]
@@ -38,6 +40,8 @@ struct RuleTable {
     #[serde(deserialize_with = "maybe_positive")]
     producer_max_age: Option<Duration>,
     public_read: bool,
+    #[serde(deserialize_with = "maybe")]
+    archive_after: Option<OrNever>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -55,13 +59,23 @@ struct Bounds {
 
 impl StreamsTable {
     /// An error comes with its place in the file.
-    pub fn into_rules(self) -> Result<Rules, (usize, String)> {
-        let fallback = Policy { mode: self.default_mode, ..Policy::default() };
+    pub fn into_rules(
+        self,
+        pack_after: Option<OrNever>,
+        archive_after: Option<OrNever>,
+    ) -> Result<Rules, (usize, String)> {
+        let archive_after = archive_after.map_or(Policy::default().archive_after, |after| after.0);
+        let fallback = Policy { mode: self.default_mode, archive_after, ..Policy::default() };
+        let packing = match pack_after {
+            Some(OrNever(Some(after))) => Packing { is_on: true, after },
+            Some(OrNever(None)) => Packing { is_on: false, ..Packing::default() },
+            None => Packing::default(),
+        };
         let rule = |table: Spanned<RuleTable>| {
             let at = table.span().start;
             table.into_inner().into_rule(fallback).map_err(|cause| (at, cause))
         };
-        Ok(Rules { rules: self.rules.into_iter().map(rule).collect::<Result<_, _>>()?, fallback })
+        Ok(Rules { rules: self.rules.into_iter().map(rule).collect::<Result<_, _>>()?, fallback, packing })
     }
 }
 
@@ -88,6 +102,7 @@ impl RuleTable {
             ttl_seconds: self.ttl.map(|ttl| ttl.0),
             producer_max_age: self.producer_max_age,
             public_read: self.public_read,
+            archive_after: self.archive_after.map_or(fallback.archive_after, |after| after.0),
         };
         Ok(Rule { matcher, policy })
     }

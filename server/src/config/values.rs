@@ -69,6 +69,47 @@ impl Setting for Positive {
     }
 }
 
+/// A duration, or `never`.
+#[derive(Debug, Clone, Copy)]
+pub struct OrNever(pub Option<Duration>);
+
+impl Setting for OrNever {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("never") {
+            return Ok(Self(None));
+        }
+        Duration::parse(text)
+            .map(|duration| Self(Some(duration)))
+            .map_err(|cause| format!("{cause}, or \"never\""))
+    }
+}
+
+/// A bucket, and a prefix in it.
+#[derive(Debug, Clone)]
+pub struct ArchiveUrl(pub Url);
+
+impl Setting for ArchiveUrl {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.contains(['@', '?']) {
+            return Err(
+                "the URL takes no credentials or parameters; they go in variables such as AWS_ACCESS_KEY_ID"
+                    .into(),
+            );
+        }
+        let is_known = |url: &Url| match url.scheme() {
+            "s3" | "gs" | "az" => url.has_host() && url.port().is_none() && url.fragment().is_none(),
+            "file" => text.contains(":///") && url.fragment().is_none(),
+            _ => false,
+        };
+        Url::parse(text).ok().filter(is_known).map(Self).ok_or_else(|| {
+            format!(
+                "{text:?} is not a URL such as s3://bucket/prefix, gs://bucket, az://container or file:///path; \
+                 the address of another S3 server goes in AWS_ENDPOINT_URL"
+            )
+        })
+    }
+}
+
 /// A value that is never shown.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(pub String);

@@ -213,7 +213,7 @@ impl From<Failure> for ApiError {
         let code = match failure {
             Failure::Refused(refusal) => return refusal.into(),
             Failure::Overloaded(_) => ErrorCode::OVERLOADED,
-            Failure::Unavailable | Failure::Vanished => ErrorCode::UNAVAILABLE,
+            Failure::Unavailable | Failure::Vanished | Failure::Archive(_) => ErrorCode::UNAVAILABLE,
             Failure::DiskFull => ErrorCode::STORAGE_FULL,
             Failure::OutcomeUnknown => ErrorCode::OUTCOME_UNKNOWN,
             Failure::Internal(_) => ErrorCode::INTERNAL,

@@ -20,7 +20,9 @@ use crate::access::Permission;
 pub fn routes(app: &App, surface: Surface) -> Router<Arc<App>> {
     let router = Router::new().route("/healthz", get(async || ok())).route("/readyz", get(ready));
     match surface {
-        Surface::Metrics => router.route("/metrics", get(async |State(app): State<Arc<App>>| metrics(&app))),
+        Surface::Metrics => {
+            router.route("/metrics", get(async |State(app): State<Arc<App>>| metrics(&app).await))
+        }
         Surface::Streams if app.config.metrics_listen.is_none() => {
             router.route("/metrics", get(guarded_metrics))
         }
@@ -45,11 +47,11 @@ async fn ready(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 
 async fn guarded_metrics(State(app): State<Arc<App>>, request: Parts) -> Result<Response, ApiError> {
     app.caller(&request)?.check_everywhere(Permission::Admin)?;
-    Ok(metrics(&app))
+    Ok(metrics(&app).await)
 }
 
-fn metrics(app: &App) -> Response {
-    app.streams.sample_gauges();
+async fn metrics(app: &App) -> Response {
+    app.streams.sample_gauges().await;
     app.metrics.connections.set(app.connections.used() as f64);
     app.metrics.live_readers.set(app.live_readers.used() as f64);
     app.metrics.bytes_in_flight.set(app.bodies.used() as f64);

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::{
-    Append, Appended, Change, Changes, Create, Delivered, Head, IdleProducers, Micros, ProducerState,
-    Publish, Refusal, Rules, StreamId, StreamPath, Trim,
+    Append, Appended, Change, Changes, Create, Delivered, Head, IdleProducers, Micros, Position,
+    ProducerState, Publish, Refusal, Rules, StreamId, StreamPath, Trim,
 };
 
 /// The database's view of the present.
@@ -29,8 +29,10 @@ pub enum Op {
     Renew,
     /// Messages from the outbox, in order.
     Publish(Arc<[Publish]>),
-    /// Removes a stream if it has ended, and otherwise stores its deadline, which appends may have moved.
+    /// Removes a stream if it has ended, and otherwise queues it for its deadline, which appends may have moved.
     Reap,
+    /// Lets all of a quiet stream's rows be packed, if its tail is still at this position.
+    Rest(StreamId, Position),
     Trim(Trim),
     Forget(IdleProducers),
 }
@@ -153,6 +155,9 @@ impl<'a> Batch<'a> {
             Op::Renew => self.renew(path).map(|()| Outcome::Done).map_err(Verdict::from),
             Op::Forget(idle) => self.forget(path, idle).map(|()| Outcome::Done).map_err(Verdict::from),
             Op::Reap => self.reap(path).map(|()| Outcome::Done),
+            Op::Rest(stream, tail) => {
+                self.rest(path, *stream, *tail).map(|()| Outcome::Done).map_err(Verdict::from)
+            }
             Op::Trim(trim) => self.trim(path, trim).map(|()| Outcome::Done).map_err(Verdict::from),
         };
         outcome.map_or_else(|verdict| verdict, Verdict::Accepted)
@@ -163,7 +168,10 @@ impl<'a> Batch<'a> {
         streams.extend(self.streams.into_values().flatten().filter(|change| !change.is_empty()));
         streams.sort_by_cached_key(|change| change.head.id());
         let now = self.moment.now;
-        streams.iter_mut().for_each(|change| change.seal(now, self.random.i64(..)));
+        for change in &mut streams {
+            change.queue_work(self.rules, now);
+            change.seal(now, self.random.i64(..));
+        }
         let deadlines = streams.iter().filter_map(|change| change.before.as_ref()?.deadline);
         let save_by = deadlines.filter(|deadline| *deadline > now).min().unwrap_or(Micros::MAX);
         let Self { moment, removed, released, delivered, must_flush, .. } = self;

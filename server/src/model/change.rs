@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{
-    Chunk, Delivered, EphemeralRow, Head, KnownProducer, Micros, Moment, OldToken, Position, StreamId,
-    rows::ROW_BYTES,
+    Chunk, Delivered, EphemeralRow, Head, KnownProducer, Micros, Moment, OldToken, Position, SEGMENT_BYTES,
+    StreamId, Task,
 };
 
 /// One stream's part of a batch. It is saved whole or not at all.
@@ -24,19 +24,25 @@ pub struct Change {
     /// Producers whose rows go, if they were last used before the time beside them.
     pub forgotten: Vec<(Bytes, Micros)>,
     pub old_tokens: Vec<OldToken>,
+    /// New entries for the queue of work, each with when it is due.
+    pub work: Vec<(Task, Micros)>,
 }
 
 impl Change {
     pub(super) fn new(before: Option<Head>, head: Head) -> Self {
-        let (chunks, ephemeral, evicted, forgotten, old_tokens) = Default::default();
-        Self { before, head, rewrites_head: false, chunks, ephemeral, evicted, forgotten, old_tokens }
+        let (chunks, ephemeral, evicted, forgotten, old_tokens, work) = Default::default();
+        Self { before, head, rewrites_head: false, chunks, ephemeral, evicted, forgotten, old_tokens, work }
     }
 
-    /// What another node has appended: the rows that follow `before`, each with its time. `None` if they are damaged.
+    /// What another node has appended: the rows that follow `before`, each with its time. `None` if they are damaged,
+    /// or the first of them have been packed.
     pub fn of_rows(before: &Head, rows: Vec<(Chunk, Micros)>) -> Option<Self> {
         let mut change = Self::new(Some(before.clone()), before.clone());
         let head = &mut change.head;
         for (row, committed_at) in &rows {
+            if row.start.position != head.tail.position {
+                return None;
+            }
             head.advance_past(row.start, &row.block.bounds, *committed_at);
             head.stream_seq = row.stream_seq.clone().or(head.stream_seq.take());
             if let Some(bytes) = &row.producers {
@@ -48,10 +54,10 @@ impl Change {
     }
 
     /// If the stream's readable start moved, the range in which that leaves rows to free. It begins early enough
-    /// for the row that the start before lay in.
+    /// for the row or segment that the start before lay in.
     pub fn trimmed(&self) -> Option<Range<Position>> {
         let (from, to) = (self.before.as_ref()?.start.position, self.head.start.position);
-        (from < to).then(|| (from - ROW_BYTES as Position).max(0)..to)
+        (from < to).then(|| (from - SEGMENT_BYTES).max(0)..to)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -93,6 +99,7 @@ fn only_grew(before: &Head, head: &Head) -> bool {
         producers: _,
         stream_seq: _,
         deadline: _,
+        is_queued: _,
         tail,
         start,
         oldest_at,

@@ -130,6 +130,7 @@ impl Batch<'_> {
             producers: Producers::default(),
             has_producer_rows: false,
             history: History::new(token),
+            is_queued: false,
         };
         head.deadline = lifetime.and_then(Lifetime::expires_at).map(|time| time.max(Head::TOMBSTONE + 1));
         head.extend_deadline(now);

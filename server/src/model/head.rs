@@ -111,6 +111,8 @@ pub struct Head {
     /// Whether a producer that is not in the list may have a row in the table of producers.
     pub has_producer_rows: bool,
     pub history: History,
+    /// Whether the queue of work has an entry that will pack new rows.
+    pub is_queued: bool,
 }
 
 impl Head {
@@ -143,6 +145,7 @@ impl Head {
             bounds::pieces(bounds).fold((0, 0), |(bytes, count), piece| (bytes + piece.len, count + 1));
         (self.tail.position, self.tail.messages) = (start.position + bytes as i64, start.messages + messages);
         self.extend_deadline(committed_at);
+        self.is_queued = true;
     }
 
     /// A closed stream must go on recognising the request that closed it.
@@ -151,7 +154,7 @@ impl Head {
     }
 
     pub fn lists_idle_producer(&self, cutoff: Micros) -> bool {
-        self.may_forget_producers() && self.producers.has_idle(cutoff)
+        self.may_forget_producers() && self.producers.oldest_use().is_some_and(|used_at| used_at < cutoff)
     }
 
     pub fn has_ended(&self, now: Micros) -> bool {

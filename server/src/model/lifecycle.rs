@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Batch, Head, Mark, Micros, Offset, Refusal, StreamId, StreamPath, Verdict};
+use super::{Batch, Head, Mark, Micros, Offset, Position, Refusal, StreamId, StreamPath, Task, Verdict};
 
 /// A new start for a stream, found by retention from an earlier look at its head.
 #[derive(Debug, Clone, Copy)]
@@ -88,9 +88,27 @@ impl Batch<'_> {
         let now = self.moment.now;
         match self.change(path) {
             Some(change) if change.head.has_ended(now) => return self.end(path),
-            Some(change) => change.rewrites_head = true,
+            Some(change) => {
+                change.rewrites_head = true;
+                change.work.extend(change.head.deadline.map(|deadline| (Task::Expiry, deadline)));
+            }
             None => {}
         }
+        Ok(())
+    }
+
+    pub(super) fn rest(
+        &mut self,
+        path: &StreamPath,
+        stream: StreamId,
+        tail: Position,
+    ) -> Result<(), Refusal> {
+        let change =
+            self.change(path).filter(|change| change.head.id() == stream).ok_or(Refusal::NotFound)?;
+        if change.head.tail.position != tail {
+            return Err(Refusal::OffsetMismatch { tail: change.head.tail_offset() });
+        }
+        (change.head.is_queued, change.rewrites_head) = (false, true);
         Ok(())
     }
 

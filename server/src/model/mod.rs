@@ -11,7 +11,9 @@ mod glob;
 mod head;
 mod history;
 mod lifecycle;
+mod object;
 mod offset;
+mod packing;
 mod path;
 mod payload;
 mod producer;
@@ -21,6 +23,7 @@ pub mod rfc3339;
 mod rows;
 mod rules;
 mod scope;
+mod segment;
 pub mod subscription;
 #[cfg(test)]
 pub mod testing;
@@ -28,6 +31,7 @@ pub mod testing;
 mod tests;
 pub mod utf8;
 mod way;
+mod work;
 
 pub use append::{Append, Appended, Precondition};
 pub use batch::{Batch, Moment, Op, Outcome, Verdict};
@@ -38,7 +42,9 @@ pub use glob::Glob;
 pub use head::{Ancestor, Head, Lifetime, Mode, Origin, Spec};
 pub use history::{History, OldToken};
 pub use lifecycle::{IdleProducers, Trim};
+pub use object::{Fate, Marker, Object, ObjectId};
 pub use offset::{Mark, Offset, Point, Position, Start};
+pub use packing::{Layout, Packing, Unpacked};
 pub use path::{MAX_PATH_BYTES, StreamPath};
 pub use payload::Payload;
 pub use producer::{KnownProducer, Producer, ProducerState, Producers};
@@ -47,7 +53,11 @@ pub use refusal::Refusal;
 pub use rows::{Block, Chunk, ChunkIndex, EphemeralRow};
 pub use rules::{Matcher, Policy, Retention, Rule, Rules, Window};
 pub use scope::Scope;
+pub use segment::{
+    Contents, Damaged, Frame, Run, SEGMENT_BYTES, Segment, compress, decompress, indexed_rows,
+};
 pub use way::{Way, way};
+pub use work::{Task, Work, round_up};
 
 /// Microseconds since 1970 on the database's clock, or a span of them.
 pub type Micros = i64;

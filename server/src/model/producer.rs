@@ -130,8 +130,9 @@ impl Producers {
         self.size() > FULL_LIST_BYTES
     }
 
-    pub fn has_idle(&self, cutoff: Micros) -> bool {
-        self.list.iter().any(|known| known.used_at < cutoff)
+    /// When the producer that has been idle longest was last used.
+    pub fn oldest_use(&self) -> Option<Micros> {
+        self.list.iter().map(|known| known.used_at).min()
     }
 
     pub fn changed_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a KnownProducer> {

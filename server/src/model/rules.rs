@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::{Glob, Mode, StreamPath};
+use super::{Glob, Mode, Packing, StreamPath};
 
 #[derive(Debug, Clone)]
 pub enum Matcher {
@@ -57,7 +57,7 @@ pub struct Retention {
 }
 
 /// What applies to one path.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Policy {
     pub mode: Mode,
     pub window: Window,
@@ -67,6 +67,16 @@ pub struct Policy {
     pub producer_max_age: Option<Duration>,
     /// Readable without a credential.
     pub public_read: bool,
+    /// The age at which data moves to the bucket, if there is one.
+    pub archive_after: Option<Duration>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let (mode, window, retention, ttl_seconds, producer_max_age, public_read) = Default::default();
+        let archive_after = Some(Duration::from_secs(24 * 3600));
+        Self { mode, window, retention, ttl_seconds, producer_max_age, public_read, archive_after }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -80,6 +90,7 @@ pub struct Rules {
     pub rules: Vec<Rule>,
     /// For paths that no rule matches.
     pub fallback: Policy,
+    pub packing: Packing,
 }
 
 impl Rules {
@@ -92,7 +103,14 @@ impl Rules {
         self.find(path).map_or(&self.fallback, |(_, rule)| &rule.policy)
     }
 
-    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
-        self.rules.iter().map(|rule| &rule.policy)
+    /// Differs between rules that can give a stream different background work. Never negative.
+    pub fn fingerprint(&self, has_bucket: bool) -> i64 {
+        let work = |policy: &Policy| {
+            (policy.retention, policy.producer_max_age, policy.archive_after.filter(|_| has_bucket))
+        };
+        let counted = self.rules.iter().rposition(|rule| work(&rule.policy) != work(&self.fallback));
+        let rules = self.rules[..counted.map_or(0, |last| last + 1)].iter();
+        let rules = Vec::from_iter(rules.map(|rule| (rule.matcher.to_string(), work(&rule.policy))));
+        crc32fast::hash(format!("{:?}", (self.packing, work(&self.fallback), rules)).as_bytes()).into()
     }
 }

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 /// How many columns the view `heads` has, and so the index of the first that a query selects after them.
-pub(super) const AFTER_HEAD: usize = STATE.len() + SPEC.len() + 5;
+pub(super) const AFTER_HEAD: usize = STATE.len() + SPEC.len() + 6;
 /// The most rows of one stream in [`NewRows`].
 pub(super) const MAX_NEW_ROWS: i64 = 64;
 
@@ -46,7 +46,7 @@ pub(super) enum Getter {
 use Getter::{Blob, Bool, Int, Text};
 
 /// The id, and all that a batch can change. The view `heads` and the function `tailwater.save` have this order.
-pub(super) const STATE: [(&str, Getter); 19] = [
+pub(super) const STATE: [(&str, Getter); 20] = [
     ("id", Int(|head| Some(head.id()))),
     ("version", Int(|head| Some(head.version))),
     ("tail", Int(|head| Some(head.tail.position))),
@@ -66,6 +66,7 @@ pub(super) const STATE: [(&str, Getter); 19] = [
     ("has_producer_rows", Bool(|head| head.has_producer_rows)),
     ("stream_seq", Blob(|head| head.stream_seq.as_deref().map(Cow::from))),
     ("producer", Blob(|head| Some(head.producers.encode().into()))),
+    ("is_queued", Bool(|head| head.is_queued)),
 ];
 
 /// All that is fixed at creation.
@@ -141,8 +142,9 @@ pub(super) trait Fields {
     }
 
     /// From `position, tick, messages, committed_at, bounds`.
-    fn chunk_index(&self) -> Result<ChunkIndex> {
-        Ok(ChunkIndex { start: self.mark(0)?, committed_at: self.int(3)?, bounds: self.blob(4)?.to_vec() })
+    fn chunk_index(&self, first: usize) -> Result<ChunkIndex> {
+        let (start, committed_at) = (self.mark(first)?, self.int(first + 3)?);
+        Ok(ChunkIndex { start, committed_at, bounds: self.blob(first + 4)?.to_vec() })
     }
 
     /// From `stream_id, id, epoch, seq`.
@@ -153,27 +155,27 @@ pub(super) trait Fields {
 
     /// From the view `heads`.
     fn head(&self) -> Result<Head> {
-        let origin = match self.maybe_text(27)? {
+        let origin = match self.maybe_text(28)? {
             Some(source) => Some(Origin {
                 source: StreamPath::stored(source),
-                anchor: self.int(29)?,
-                sub_offset: self.int(30)?,
-                lineage: decode_lineage(self.blob(31)?),
+                anchor: self.int(30)?,
+                sub_offset: self.int(31)?,
+                lineage: decode_lineage(self.blob(32)?),
             }),
             None => None,
         };
         let spec = Spec {
             id: self.int(0)?,
-            path: StreamPath::stored(self.text(19)?),
-            content_type: ContentType::parse(self.text(20)?).ok_or_else(|| damaged("content type"))?,
-            mode: if self.flag(21)? { Mode::Ephemeral } else { Mode::Durable },
-            created_at: self.int(22)?,
-            lifetime: self.maybe_int(23)?.map(Lifetime::Idle).or(self.maybe_int(24)?.map(Lifetime::Until)),
-            lifetime_implied: self.flag(25)?,
+            path: StreamPath::stored(self.text(20)?),
+            content_type: ContentType::parse(self.text(21)?).ok_or_else(|| damaged("content type"))?,
+            mode: if self.flag(22)? { Mode::Ephemeral } else { Mode::Durable },
+            created_at: self.int(23)?,
+            lifetime: self.maybe_int(24)?.map(Lifetime::Idle).or(self.maybe_int(25)?.map(Lifetime::Until)),
+            lifetime_implied: self.flag(26)?,
             origin,
         };
-        let last_position = self.maybe_int(32)?;
-        let producers = Producers::decode(self.blob(18)?, self.maybe_int(36)?.or(last_position));
+        let last_position = self.maybe_int(33)?;
+        let producers = Producers::decode(self.blob(18)?, self.maybe_int(37)?.or(last_position));
         let mut head = Head {
             spec: Arc::new(spec),
             version: self.int(1)?,
@@ -190,10 +192,11 @@ pub(super) trait Fields {
             has_producer_rows: self.flag(16)?,
             stream_seq: self.maybe_blob(17)?.map(Bytes::copy_from_slice),
             producers: producers.ok_or_else(|| damaged("producer"))?,
+            is_queued: self.flag(19)?,
         };
         if let Some(position) = last_position {
-            let start = Mark { position, tick: head.tail.tick, messages: self.int(33)? };
-            head.advance_past(start, self.blob(35)?, self.int(34)?);
+            let start = Mark { position, tick: head.tail.tick, messages: self.int(34)? };
+            head.advance_past(start, self.blob(36)?, self.int(35)?);
         }
         Ok(head)
     }
@@ -229,8 +232,8 @@ pub(super) fn snapshot(now: Micros, rows: &[impl Fields]) -> Result<Snapshot> {
 }
 
 /// From the columns of [`Fields::chunk_index`], and then `data, id, version, stream_seq, producers, producers_from`.
-/// A stream's rows come together and in
-/// order. One that has none has a row of nulls, and `data` is null if the row reaches too far.
+/// A stream's rows come together and in order. One that has none has a row of nulls, and `data` is null if the row
+/// reaches too far.
 pub(super) fn new_rows<R: Fields>(rows: &[R]) -> Result<Vec<NewRows>> {
     let of_stream = |rows: &[R]| {
         let (first, mut found) = (&rows[0], Vec::new());

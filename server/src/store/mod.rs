@@ -1,12 +1,16 @@
 //! The narrow interface to a database. A store loads and saves; it decides nothing.
 
+mod bucket;
 mod columns;
 #[cfg(test)]
 mod contract;
 mod error;
+mod objects;
 mod outbox;
 pub mod postgres;
+mod queue;
 mod schema;
+mod segments;
 pub mod sqlite;
 mod subscriptions;
 mod upkeep;
@@ -15,19 +19,22 @@ mod writer;
 use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
-use bytes::Bytes;
+pub use bucket::{Bucket, BucketError};
 pub use columns::{NewRows, Snapshot};
 pub use error::{OpenError, Result, StoreError};
+pub use objects::Objects;
 pub use outbox::{Outbox, PublishLimits, Published, Waiting};
+pub use queue::{Claim, Queue};
+pub use segments::{Located, Packed, Segments, Stored, StoredBytes};
 pub use subscriptions::Subscriptions;
 pub use upkeep::{Due, Garbage, Upkeep};
 pub use writer::{Loaded, Lock, Receipt, Writer};
 
-use crate::model::{ChunkIndex, EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath};
+use crate::model::{EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath};
 
 /// Every method is one short statement or a few, and safe to repeat.
 #[async_trait]
-pub trait Store: Upkeep + Subscriptions + Send + Sync {
+pub trait Store: Upkeep + Queue + Segments + Objects + Subscriptions + Send + Sync {
     /// Where the data is, for people. Holds no secret.
     fn describe(&self) -> String;
 
@@ -44,6 +51,8 @@ pub trait Store: Upkeep + Subscriptions + Send + Sync {
 
     async fn heads(&self, paths: &[StreamPath]) -> Result<Snapshot>;
 
+    async fn heads_by_id(&self, streams: &[StreamId]) -> Result<Snapshot>;
+
     /// Up to `limit` heads whose paths are `from` or later, in the order of their bytes.
     async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot>;
 
@@ -57,11 +66,12 @@ pub trait Store: Upkeep + Subscriptions + Send + Sync {
         max_bytes: i64,
     ) -> Result<(Micros, Vec<NewRows>)>;
 
-    /// The stream's last own row that starts at or before `position`.
-    async fn chunk_at(&self, stream: StreamId, position: Position) -> Result<Option<ChunkIndex>>;
+    /// For each stream and position, the stream's own segment that holds it, or else its last own row that starts at or
+    /// before it.
+    async fn locate(&self, places: &[(StreamId, Position)]) -> Result<Vec<Option<Located>>>;
 
-    /// The bytes of the stream's own rows within `range`: fewer if some have been freed.
-    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Bytes>;
+    /// The stream's own data from the start of `range`: some or all of the range, or nothing if it has been freed.
+    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Stored>;
 
     /// The ephemeral rows between `after` and the head's tail that are still in their window, oldest
     /// first. Stops at `max_rows`, or after the row that reaches `max_bytes`.

@@ -6,12 +6,17 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{columns::Fields, error::Result};
-use crate::model::{Change, Changes, Micros, Position, SECOND, StreamId, StreamPath};
+use crate::model::{Change, Changes, Micros, Position, SECOND, StreamId, Task};
 
 /// How long it is until each kind of work is due: not above zero if it is, and `None` if there is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Due {
-    pub ended: Option<Micros>,
+    /// In the order of [`Task::ALL`].
+    pub tasks: [Option<Micros>; Task::ALL.len()],
+    /// Due from when it began until it has ended.
+    pub sweep: Option<Micros>,
+    /// The fingerprint of the rules that the queue follows.
+    pub rules: Option<i64>,
     pub garbage: Option<Micros>,
     pub orphans: Option<Micros>,
     pub ephemeral: Option<Micros>,
@@ -27,31 +32,39 @@ pub struct Due {
 }
 
 impl Due {
+    pub(super) const BOOT_COLUMN: usize = 17;
+
     /// From the time, and then the fields in their order, with times in place of spans.
     pub(super) fn from_row(row: &impl Fields) -> Result<Self> {
         let now = row.int(0)?;
         let until = |index| row.maybe_int(index).map(|time| time.map(|time| time.saturating_sub(now)));
         Ok(Self {
-            ended: until(1)?,
-            garbage: until(2)?,
-            orphans: until(3)?,
-            ephemeral: until(4)?,
-            receipts: until(5)?,
-            published: until(6)?,
-            subscription: until(7)?,
-            has_subscriptions: row.flag(8)?,
-            writes: row.int(9)?,
-            boot: row.int(10)?,
+            tasks: [until(1)?, until(2)?, until(3)?, until(4)?, until(5)?, until(6)?],
+            sweep: until(7)?,
+            rules: row.maybe_int(8)?,
+            garbage: until(9)?,
+            orphans: until(10)?,
+            ephemeral: until(11)?,
+            receipts: until(12)?,
+            published: until(13)?,
+            subscription: until(14)?,
+            has_subscriptions: row.flag(15)?,
+            writes: row.int(16)?,
+            boot: row.int(Self::BOOT_COLUMN)?,
         })
+    }
+
+    pub fn of(&self, task: Task) -> Option<Micros> {
+        self.tasks[task as usize]
     }
 }
 
-/// A claim on data that waits to be freed: the rows of `stream` that end at or before `position`.
+/// A claim on data that waits to be freed: the rows and segments of `stream` that end at or before `position`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Garbage {
     pub stream: StreamId,
     pub position: Position,
-    /// The rows before this have been dealt with.
+    /// Those before this have been dealt with.
     pub freed_to: Position,
     /// The end of the lease. Each step replaces it, and does nothing unless it finds the one before. So a
     /// step fails once another node has the entry, or a crash or a restore has undone an earlier step.
@@ -65,6 +78,9 @@ impl Garbage {
     pub(super) const LEASE: Micros = 5 * SECOND;
     /// How long an entry whose rows a fork still reads is put off, unless a change to the forks wakes it.
     pub(super) const PUT_OFF: Micros = 86_400 * SECOND;
+
+    /// A segment takes about as long to free as so many rows.
+    pub(super) const ROWS_PER_SEGMENT: usize = 32;
 
     /// The entries that a batch adds: each a stream, and the range in which it has rows to free.
     pub(super) fn left_by(changes: &Changes) -> Vec<(StreamId, Range<Position>)> {
@@ -84,21 +100,24 @@ pub trait Upkeep {
     /// One cheap statement, which is all that an idle node asks.
     async fn due(&self) -> Result<Due>;
 
-    /// Streams that have ended and need reaping, longest overdue first, with how late each is.
-    async fn ended(&self, limit: usize) -> Result<Vec<(StreamPath, Micros)>>;
+    /// Entries that have been due for `grace`, each with whether its stream has forks.
+    async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, bool)>>;
 
-    /// Entries that have been due for `grace`, with how much later than that each is.
-    async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, Micros)>>;
+    /// For each claim, frees up to `each` rows that lie wholly within the range beside it, and some such segments, and
+    /// producers too if the whole stream goes. The objects of freed segments are queued for the next multiple of
+    /// `look_every`. Returns the claims that were not lost, renewed: `freed_to` is the end of the range once nothing is left.
+    async fn free(
+        &self,
+        claims: &[(Garbage, Range<Position>)],
+        each: usize,
+        look_every: Micros,
+    ) -> Result<Vec<Garbage>>;
 
-    /// Frees rows that lie wholly within `range`, and producers too if the whole stream goes. Returns the
-    /// renewed claim, whose `freed_to` is the end of the range once nothing is left, or `None` if it was lost.
-    async fn free(&self, claim: &Garbage, range: Range<Position>, limit: usize) -> Result<Option<Garbage>>;
+    /// Ends the leases, so that the entries can be claimed at once with this `grace`.
+    async fn give_up_garbage(&self, claims: &[Garbage], grace: Micros) -> Result<()>;
 
-    /// Ends the lease, so that the entry can be claimed at once with this `grace`.
-    async fn give_up_garbage(&self, claim: &Garbage, grace: Micros) -> Result<()>;
-
-    /// Removes the entry.
-    async fn finish_garbage(&self, claim: &Garbage) -> Result<()>;
+    /// Removes the entries, and all else that is kept about those of their streams that have gone.
+    async fn finish_garbage(&self, claims: &[Garbage]) -> Result<()>;
 
     /// Keeps the entry for a later pass from the stream's beginning, in place of earlier ones that were put off.
     async fn put_off_garbage(&self, claim: &Garbage) -> Result<()>;

@@ -1,4 +1,4 @@
-//! Allowances of memory or of places, which never wait: work that finds none left shrinks or is refused.
+//! Allowances of memory or of places. Most work that finds none left shrinks or is refused, and does not wait.
 
 use std::sync::Arc;
 
@@ -23,6 +23,12 @@ impl Budget {
 
     pub fn try_take(&self, size: usize) -> Option<Permit> {
         try_take(&self.free, size).map(Permit)
+    }
+
+    /// Waits for room. `None` if there can never be enough.
+    pub async fn take(&self, size: usize) -> Option<Permit> {
+        let size = u32::try_from(size).ok().filter(|_| size <= self.size)?;
+        self.free.clone().acquire_many_owned(size).await.ok().map(Permit)
     }
 
     pub fn used(&self) -> usize {

@@ -3,9 +3,15 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder, Retryable};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout_at},
+};
 
-use crate::{model::Refusal, store::StoreError};
+use crate::{
+    model::Refusal,
+    store::{BucketError, StoreError},
+};
 
 /// All but [`Failure::OutcomeUnknown`] mean that nothing was stored. The messages are shown to clients.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -22,6 +28,8 @@ pub enum Failure {
     OutcomeUnknown,
     #[error("the data was deleted or trimmed while it was being read; try again")]
     Vanished,
+    #[error(transparent)]
+    Archive(#[from] BucketError),
     /// With the cause, which is not for clients.
     #[error("the database refused the request; the server's log has the cause")]
     Internal(String),
@@ -50,6 +58,13 @@ impl From<StoreError> for Failure {
             }
         }
     }
+}
+
+/// For work on much data, which would block the thread that serves other requests.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    spawn_blocking(work).await.map_err(|_| Failure::Unavailable)
 }
 
 /// Pauses that start short, since a broken connection usually just needs replacing. They never run out.

@@ -30,11 +30,13 @@ pub use write::Writes;
 use crate::{
     config::Config,
     model::{Changes, Rules},
-    store::{Store, StoreError},
+    store::{Bucket, Store, StoreError},
     telemetry::Metrics,
 };
 
 const READY_TIMEOUT: Duration = Duration::from_secs(2);
+/// The other metrics matter most when the database does not answer.
+const SAMPLE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Streams {
     node: Arc<Node>,
@@ -48,15 +50,20 @@ pub struct Streams {
 
 impl Streams {
     /// Starts the writers and all background work.
-    pub fn start(store: Arc<dyn Store>, config: Arc<Config>, metrics: Arc<Metrics>) -> Arc<Self> {
-        let node = Node::new(store, config, metrics);
+    pub fn start(
+        store: Arc<dyn Store>,
+        bucket: Option<Bucket>,
+        config: Arc<Config>,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
+        let node = Node::new(store, bucket, config, metrics);
         let (writes, queues) = Writes::new(&node);
         let data = Data::start(&node);
         let hub = Hub::start(&node, &data, &writes);
         let upkeep = upkeep::Upkeep::start(&node, &data, &writes);
         let subscriptions = Subscriptions::start(&node, &data, &writes);
         node.spawn(outbox::drain(node.clone(), writes.clone(), hub.clone()));
-        node.spawn(poll_due_work(node.clone(), subscriptions.clone()));
+        node.spawn(poll_due_work(node.clone(), upkeep.clone(), subscriptions.clone()));
 
         let (readers, listings) = (Readers::new(&data, &hub, &writes), Listings::new(&node));
         let streams = Self {
@@ -103,20 +110,25 @@ impl Streams {
     }
 
     /// Brings up to date the gauges that cost nothing until they are looked at.
-    pub fn sample_gauges(&self) {
+    pub async fn sample_gauges(&self) {
         let Node { store, metrics, .. } = &*self.node;
         let pool = store.pool_use();
         metrics.pool_open.set(pool.open as f64);
         metrics.pool_busy.set(pool.open.saturating_sub(pool.idle) as f64);
         metrics.queue_depth.set(self.writes.depth() as f64);
         metrics.listener_up.set(f64::from(store.peers().is_none_or(|peers| peers.hints_arrive())));
+        if let Ok(Ok(stored)) = timeout(SAMPLE_TIMEOUT, store.stored_bytes()).await {
+            metrics.row_bytes.set(stored.rows as f64);
+            metrics.segment_bytes.set(stored.segments as f64);
+            metrics.object_bytes.set(stored.objects as f64);
+        }
     }
 }
 
 /// Asks the store what is due, on behalf of all background work. An idle node asks nothing else.
-async fn poll_due_work(node: Arc<Node>, subscriptions: Arc<Subscriptions>) {
+async fn poll_due_work(node: Arc<Node>, upkeep: Arc<upkeep::Upkeep>, subscriptions: Arc<Subscriptions>) {
     loop {
-        match failure::in_time(Instant::now() + node.config.database_wait, node.store.due()).await {
+        match failure::in_time(Instant::now() + node.config.database_wait, upkeep.poll()).await {
             Ok(due) => {
                 subscriptions.set_in_use(due.has_subscriptions);
                 node.due.send_replace(due);

@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     config::Config,
     model::{Micros, micros},
-    store::{Due, Store},
+    store::{Bucket, Due, Store},
     telemetry::Metrics,
 };
 
@@ -17,6 +17,7 @@ pub const POLL: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub store: Arc<dyn Store>,
+    pub bucket: Option<Arc<Bucket>>,
     pub config: Arc<Config>,
     pub metrics: Arc<Metrics>,
     /// As of the last poll.
@@ -26,9 +27,14 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(store: Arc<dyn Store>, config: Arc<Config>, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub fn new(
+        store: Arc<dyn Store>,
+        bucket: Option<Bucket>,
+        config: Arc<Config>,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
         let (due, tasks, stopping) = Default::default();
-        Arc::new(Self { store, config, metrics, due, tasks, stopping })
+        Arc::new(Self { store, bucket: bucket.map(Arc::new), config, metrics, due, tasks, stopping })
     }
 
     /// Runs a task until the node stops. Every task is safe to cut short at any point, as a crash would.

@@ -68,6 +68,11 @@ impl CpuTime {
         }
     }
 
+    /// For the whole machine.
+    pub fn busy_seconds(&self) -> f64 {
+        self.busy * TICK_MICROS / 1e6
+    }
+
     pub fn describe(&self, appends: f64) -> String {
         let each = |ticks: f64| ticks.max(0.0) * TICK_MICROS / appends;
         format!(

@@ -31,7 +31,7 @@ struct Bench {
     rounds: usize,
     /// The length of one measurement.
     window: Duration,
-    /// How long `held-snapshot` holds its snapshot before it measures again.
+    /// How long `held-snapshot` holds its snapshot, and how long `steady-chats` runs.
     hold: Duration,
     sizes: Sizes,
     smoke: bool,

@@ -15,7 +15,7 @@ use crate::workloads::Workload;
 #[derive(Debug, Clone, Parser)]
 #[command(name = "conformance/bench", bin_name = "conformance/bench")]
 pub struct Options {
-    /// The workloads to run [default: all but held-snapshot]
+    /// The workloads to run [default: all but held-snapshot and steady-chats]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     only: Vec<Workload>,
     /// The servers to run them on [default: all; with --url, `nothing` and that server]
@@ -30,7 +30,7 @@ pub struct Options {
     /// The length of one measurement [default: 1.5]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
-    /// How long held-snapshot holds its snapshot before it measures again [default: 600]
+    /// How long held-snapshot holds its snapshot, and how long steady-chats runs [default: 600]
     #[arg(long, value_name = "SECONDS", value_parser = hold)]
     hold: Option<Duration>,
     /// A TOML file for every Tailwater node
@@ -53,7 +53,10 @@ impl Options {
             return self.only.clone();
         }
         let all = Workload::value_variants().iter().copied();
-        all.filter(|workload| self.smoke || *workload != Workload::HeldSnapshot).collect()
+        all.filter(|workload| {
+            self.smoke || !matches!(workload, Workload::HeldSnapshot | Workload::SteadyChats)
+        })
+        .collect()
     }
 
     pub fn servers(&self) -> Vec<Kind> {
@@ -116,6 +119,10 @@ pub struct Sizes {
     /// Where a search stops, even if the server keeps up.
     pub most_chats: usize,
     pub answer_tokens: usize,
+    /// Finished answers, and how many of them are written over HTTP.
+    pub answers: usize,
+    pub real_answers: usize,
+    pub idle_streams: usize,
     pub large_append_bytes: usize,
     pub uploaders: usize,
     pub upload_mib: usize,
@@ -137,6 +144,9 @@ impl Sizes {
         chats: 500,
         most_chats: 5000,
         answer_tokens: 300,
+        answers: 10_000,
+        real_answers: 250,
+        idle_streams: 1_000_000,
         large_append_bytes: 16_000_000,
         uploaders: 200,
         upload_mib: 16,
@@ -157,6 +167,9 @@ impl Sizes {
         chats: 4,
         most_chats: 4,
         answer_tokens: 5,
+        answers: 8,
+        real_answers: 4,
+        idle_streams: 400,
         large_append_bytes: 200_000,
         uploaders: 2,
         upload_mib: 1,

@@ -12,7 +12,7 @@ use futures_util::future::{join_all, try_join_all};
 use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 use rustix::process::Signal;
-use tailwater_conformance::{Database, Node, Port, Postgres, Process};
+use tailwater_conformance::{Database, HURRY, Node, NodeBuilder, Port, Postgres, Process};
 use tokio::runtime::Runtime;
 
 use crate::http::Target;
@@ -107,6 +107,34 @@ impl Server {
         self.nodes.iter().map(Node::pid).chain(peer).chain(self.shared_pids.iter().copied()).collect()
     }
 
+    /// Restarts the nodes with this TOML file.
+    pub async fn reconfigure(&mut self, toml: &str) {
+        self.nodes.iter_mut().for_each(|node| node.set_config(toml));
+        self.forget().await;
+    }
+
+    /// Waits until a query counts none.
+    pub async fn until_none(&self, rows: &str) -> Result<()> {
+        while self
+            .database()?
+            .count(&format!("SELECT count(*) FROM (SELECT FROM tailwater.{rows} LIMIT 1) AS any_row"))
+            .await
+            > 0
+        {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    }
+
+    /// Has a closed stream's rows packed now, on PostgreSQL, and tidies up after that as autovacuum would.
+    pub async fn pack(&self) -> Result<()> {
+        self.database()?.execute(HURRY).await;
+        self.until_none("work WHERE task = 3").await?;
+        self.database()?.execute("VACUUM ANALYZE").await;
+        self.database()?.execute("CHECKPOINT").await;
+        Ok(())
+    }
+
     /// Restarts Tailwater's nodes, which empties their caches and resets their peak memory.
     pub async fn forget(&mut self) {
         for node in &mut self.nodes {
@@ -180,9 +208,13 @@ impl Servers {
 
     /// With a `delay`, even of zero, nodes reach PostgreSQL through a [`Proxy`].
     pub async fn start_one(&self, kind: Kind, delay: Option<Duration>) -> Result<Server> {
-        let mut server = Server::empty(kind);
         let rules = if kind == Kind::Ephemeral { KEEP_EPHEMERAL } else { "" };
-        let node = Node::builder().config(&format!("{}{rules}", self.config));
+        self.start_with(kind, delay, Node::builder().config(&format!("{}{rules}", self.config))).await
+    }
+
+    /// With the workload's own settings, in place of `--config`.
+    pub async fn start_with(&self, kind: Kind, delay: Option<Duration>, node: NodeBuilder) -> Result<Server> {
+        let mut server = Server::empty(kind);
         match kind {
             Kind::Url => server.targets.extend(self.options.url.clone()),
             Kind::Nothing => server.targets.push(server.nothing.insert(Nothing::start()?).target.clone()),

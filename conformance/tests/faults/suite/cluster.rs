@@ -1,10 +1,10 @@
 //! The real processes of a run: clients -> lossy proxy -> nginx -> nodes -> a proxy each -> PostgreSQL and its
-//! synchronous standby. The last node's proxy leads to PgBouncer.
+//! synchronous standby. The last node's proxy leads to PgBouncer. All data is packed and archived at once.
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use tailwater_conformance::{
-    Database, DatabaseProxy, LossyProxy, Nginx, Node, Pooler, Postgres, Process, Switch,
+    AT_ONCE, Bucket, Database, DatabaseProxy, LossyProxy, Nginx, Node, Pooler, Postgres, Process, Switch,
 };
 
 use crate::small_disk::SmallDisk;
@@ -53,11 +53,12 @@ pub struct Cluster {
     pub database: Database,
     pub primary: Server,
     pub standby: Server,
+    pub bucket: Bucket,
 }
 
 impl Cluster {
     pub async fn start(nodes: usize, seed: u64) -> Self {
-        let primary = Server::start(None).await;
+        let (primary, bucket) = tokio::join!(Server::start(None), Bucket::start());
         let standby = Server::start(Some(&primary)).await;
         let address = Switch::start(primary.postgres.address()).await;
         let true_address = Switch::start(primary.postgres.address()).await;
@@ -74,7 +75,8 @@ impl Cluster {
         urls.push(pooled.url().to_owned());
         links.push(pooled);
 
-        let start = |url| Node::builder().flag("--database-url", url).config(CONFIG).start();
+        let node = bucket.attach(Node::builder()).config(&format!("{AT_ONCE}{CONFIG}"));
+        let start = |url| node.clone().flag("--database-url", url).start();
         let nodes = join_all(urls.iter().map(start)).await;
         let balancer = Nginx::start(nodes.iter().map(|node| node.address())).await;
         let front = LossyProxy::start(balancer.address(), seed).await;
@@ -89,6 +91,7 @@ impl Cluster {
             database,
             primary,
             standby,
+            bucket,
         }
     }
 

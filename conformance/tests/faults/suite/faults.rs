@@ -5,6 +5,7 @@ use std::time::Duration;
 use tailwater_conformance::{JSON, Step, eventually, eventually_some};
 use tokio::time::sleep;
 
+use super::archive;
 use super::cluster::Cluster;
 use super::load::Load;
 use super::outages::Outage;
@@ -28,6 +29,12 @@ pub enum Fault {
     /// Clients lose requests and replies.
     DroppedReplies,
     RollingRestart,
+    /// The bucket is away, refuses or hangs.
+    BucketOutage,
+    /// A backup is restored after its streams have been deleted.
+    Restore,
+    /// A copy of the database, on the same bucket, deletes its streams.
+    SecondDatabase,
 }
 
 impl Fault {
@@ -50,6 +57,9 @@ impl Fault {
         Self::Partition,
         Self::DroppedReplies,
         Self::RollingRestart,
+        Self::BucketOutage,
+        Self::Restore,
+        Self::SecondDatabase,
     ];
 
     pub async fn inject(self, cluster: &mut Cluster, load: &Load, mut random: fastrand::Rng) {
@@ -87,6 +97,9 @@ impl Fault {
                 eventually("replies are dropped", async || front.cut_replies() >= before + 20).await;
                 front.set_cut_percent(usual);
             }
+            Self::BucketOutage => archive::outage(cluster, load, random).await,
+            Self::Restore => archive::restore(cluster).await,
+            Self::SecondDatabase => archive::second_database(cluster).await,
             Self::RollingRestart => {
                 for node in &mut cluster.nodes {
                     node.stop().await;

@@ -2,6 +2,7 @@
 //!
 //! The seed fixes the faults, their order and their victims. Timing is the machine's.
 
+mod archive;
 mod checker;
 mod checker_tests;
 mod cluster;

@@ -5,6 +5,7 @@ mod creates;
 mod lifetimes;
 mod modes;
 mod ways;
+mod work;
 
 use bytes::Bytes;
 use foldhash::HashMap;

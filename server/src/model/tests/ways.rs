@@ -15,7 +15,7 @@ fn a_write_is_saved_under_lock_only_if_it_must_be() {
     crowded.producers.set(&[b'p'; 20_000], ProducerState { epoch: 0, seq: 0 }, NOW);
 
     let forget = Op::Forget(IdleProducers { cutoff: NOW, ids: Vec::new() });
-    let table: [(&str, Op, Option<&Head>, bool, Way); 20] = [
+    let table: [(&str, Op, Option<&Head>, bool, Way); 21] = [
         ("append", text("x").into(), Some(&plain), false, Unlocked),
         ("append, contested", text("x").into(), Some(&plain), true, Locked),
         ("append to nothing", text("x").into(), None, false, Unlocked),
@@ -35,6 +35,7 @@ fn a_write_is_saved_under_lock_only_if_it_must_be() {
         ("publish", Op::Publish([].into()), Some(&plain), false, Locked),
         ("delete", Op::Delete, Some(&plain), false, Locked),
         ("trim", world.trim_to(plain.tail_offset()), Some(&plain), false, Locked),
+        ("rest", Op::Rest(plain.id(), 1), Some(&plain), false, Locked),
         ("forget", forget, Some(&plain), false, Locked),
     ];
     for (case, op, head, is_contested, expected) in table {

@@ -17,7 +17,10 @@ macro_rules! on_each_store {
     };
 }
 
+mod objects;
+mod queue;
 mod reads;
+mod segments;
 mod sharing;
 mod subscriptions;
 mod upkeep;
@@ -25,6 +28,7 @@ mod writes;
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use tailwater_conformance::Database;
 use tempfile::TempDir;
 
@@ -140,7 +144,37 @@ impl Subject {
     }
 
     async fn data(&self, stream: StreamId) -> Bytes {
-        self.store.read(stream, 0..1 << 30).await.unwrap()
+        let rows = self.store.rows(&[(stream, 0..1 << 30)], 10_000).await.unwrap();
+        rows.into_iter().flat_map(|(_, _, data)| data).collect()
+    }
+
+    /// A range that is in rows.
+    async fn read(&self, stream: StreamId, range: Range<Position>) -> Bytes {
+        let Stored::Rows(data) = self.store.read(stream, range).await.unwrap() else {
+            panic!("it is packed")
+        };
+        data
+    }
+
+    /// The stream's rows that begin within `range`, as segments.
+    async fn packed(&self, stream: StreamId, range: Range<Position>) -> Packed {
+        let (rows, mut run) =
+            (self.store.rows(&[(stream, range.clone())], 999).await.unwrap(), Run::at(range.start));
+        assert!(rows.iter().all(|(_, row, data)| run.push(row.clone(), data)));
+        Packed { stream, range, rows: rows.len(), extended: None, segments: run.into_segments(stream) }
+    }
+
+    async fn pack(&self, packed: &[&Packed]) -> Result<Vec<StreamId>> {
+        self.store.pack(self.store.boot().await?, packed.iter().copied().cloned().collect()).await
+    }
+
+    /// Frees all that lies within `range`, and returns the renewed claim.
+    async fn free(&self, mut claim: Garbage, mut range: Range<Position>) -> Garbage {
+        while !range.is_empty() {
+            claim = self.store.free(&[(claim, range.clone())], 2, SECOND).await.unwrap().remove(0);
+            range.start = claim.freed_to;
+        }
+        claim
     }
 
     /// The data of each ephemeral row that is kept.

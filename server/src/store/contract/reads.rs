@@ -80,13 +80,13 @@ async fn a_position_finds_its_row(mut subject: Subject) {
     let other = subject.stream("other", &[]).await;
     let changes = subject.save(&[("s", bytes("-").ephemeral().into()), ("s", bytes("de").into())]).await;
     let Chunk { start, block, .. } = changes.streams[0].chunks[0].clone();
-    let second = Some(ChunkIndex { start, committed_at: changes.moment.now, bounds: block.bounds });
+    let second =
+        Some(Located::Row(ChunkIndex { start, committed_at: changes.moment.now, bounds: block.bounds }));
 
-    assert_eq!(subject.store.chunk_at(stream, 2).await.unwrap().unwrap().start, Mark::default());
-    for position in [3, 4, 99] {
-        assert_eq!(subject.store.chunk_at(stream, position).await.unwrap(), second);
-    }
-    assert_eq!(subject.store.chunk_at(other, 0).await.unwrap(), None);
+    let places = [(stream, 2), (stream, 99), (other, 0), (stream, 3), (stream, 4)];
+    let found = subject.store.locate(&places).await.unwrap();
+    assert!(matches!(&found[0], Some(Located::Row(row)) if row.start == Mark::default()));
+    assert_eq!(found[1..], [second.clone(), None, second.clone(), second]);
 }
 
 async fn any_range_of_any_bytes_comes_back_exactly(mut subject: Subject) {
@@ -110,10 +110,10 @@ async fn any_range_of_any_bytes_comes_back_exactly(mut subject: Subject) {
         let edges = (0..10).flat_map(|start| [start..start + 1, start..10, len - 10 + start..len]);
         let anywhere: Vec<_> = (0..30).map(|_| (random.usize(..len), random.usize(1..30_000))).collect();
         for range in edges.chain(anywhere.into_iter().map(|(start, size)| start..len.min(start + size))) {
-            let read = subject.store.read(stream, range.start as i64..range.end as i64).await.unwrap();
+            let read = subject.read(stream, range.start as i64..range.end as i64).await;
             assert!(read == data[range.clone()], "{range:?}");
         }
-        assert!(subject.store.read(stream, len as i64 + 5..len as i64 + 9).await.unwrap().is_empty());
+        assert!(subject.read(stream, len as i64 + 5..len as i64 + 9).await.is_empty());
     }
     assert!(subject.data(7).await.is_empty());
 }

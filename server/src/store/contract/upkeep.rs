@@ -1,7 +1,6 @@
 use super::*;
 
 on_each_store!(
-    ended_streams_are_listed_longest_overdue_first,
     garbage_is_leased_until_it_is_finished,
     a_claim_that_another_node_has_taken_does_nothing,
     a_claim_that_is_given_up_goes_on_where_it_stopped,
@@ -10,6 +9,7 @@ on_each_store!(
     inherited_ranges_follow_forks_at_any_depth,
     only_rows_wholly_within_a_range_are_freed,
     a_deleted_streams_producers_are_freed_with_its_rows,
+    rows_that_are_packed_between_two_steps_are_freed_too,
     only_idle_producers_are_forgotten,
     only_ephemeral_rows_outside_their_window_are_freed,
 );
@@ -23,30 +23,6 @@ impl Subject {
     }
 }
 
-async fn ended_streams_are_listed_longest_overdue_first(mut subject: Subject) {
-    subject.age = 3 * HOUR;
-    for (name, hours) in [("later", 2), ("first", 1), ("alive", 4)] {
-        subject.run(name, lasting(Lifetime::Idle(hours * 3600 - 60))).await;
-    }
-    subject.stream("source", &["a"]).await;
-    subject.fork("fork", "source", 1).await;
-    subject.run("source", Op::Delete).await;
-
-    let ended = async |subject: &Subject, limit| -> Vec<_> {
-        subject
-            .store
-            .ended(limit)
-            .await
-            .unwrap()
-            .into_iter()
-            .map(|(path, late)| (path, late / HOUR))
-            .collect()
-    };
-    assert_eq!(ended(&subject, 9).await, [(path("first"), 2), (path("later"), 1)]);
-    subject.run("fork", Op::Delete).await;
-    assert_eq!(ended(&subject, 2).await, [(path("source"), 0), (path("first"), 2)]);
-}
-
 async fn garbage_is_leased_until_it_is_finished(mut subject: Subject) {
     let (trimmed, deleted) = (subject.stream("a", &["1", "2", "3"]).await, subject.stream("b", &[]).await);
     for (position, hours) in [(1, 5), (2, 4), (3, 3)] {
@@ -57,18 +33,17 @@ async fn garbage_is_leased_until_it_is_finished(mut subject: Subject) {
     subject.run("b", Op::Delete).await;
     let claim = async |grace, limit| {
         let due = subject.store.claim_garbage(grace, limit).await.unwrap();
-        let mut due: Vec<_> =
-            due.iter().map(|(entry, late)| (entry.position, entry.stream, late / HOUR)).collect();
+        let mut due: Vec<_> = due.iter().map(|(entry, _)| (entry.position, entry.stream)).collect();
         due.sort_unstable();
         due
     };
-    assert_eq!(claim(HOUR, 2).await, [(1, trimmed, 4), (2, trimmed, 3)]);
+    assert_eq!(claim(HOUR, 2).await, [(1, trimmed), (2, trimmed)]);
     let (last, _) = subject.store.claim_garbage(HOUR, 9).await.unwrap().remove(0);
-    assert_eq!(claim(0, 9).await, [(Garbage::WHOLE_STREAM, deleted, 0)]);
+    assert_eq!(claim(0, 9).await, [(Garbage::WHOLE_STREAM, deleted)]);
 
-    subject.store.finish_garbage(&last).await.unwrap();
+    subject.store.finish_garbage(&[last]).await.unwrap();
     // A grace below zero looks past the leases.
-    let left = [(1, trimmed, 0), (2, trimmed, 0), (Garbage::WHOLE_STREAM, deleted, 0)];
+    let left = [(1, trimmed), (2, trimmed), (Garbage::WHOLE_STREAM, deleted)];
     assert_eq!(claim(-Garbage::LEASE, 9).await, left);
 }
 
@@ -77,23 +52,24 @@ async fn a_claim_that_another_node_has_taken_does_nothing(mut subject: Subject) 
     subject.run("s", Op::Delete).await;
     let (late, current) = (subject.seize().await, subject.seize().await);
     let store = &subject.store;
-    assert_eq!(store.free(&late, 0..late.position, 9).await.unwrap(), None);
-    store.finish_garbage(&late).await.unwrap();
+    let free =
+        async |claim: &Garbage| store.free(&[(claim.clone(), 0..claim.position)], 2, SECOND).await.unwrap();
+    assert_eq!(free(&late).await, []);
+    store.finish_garbage(std::slice::from_ref(&late)).await.unwrap();
     store.put_off_garbage(&late).await.unwrap();
     assert_eq!(subject.data(stream).await, "abc");
 
-    let renewed = store.free(&current, 0..current.position, 2).await.unwrap().unwrap();
-    assert!(renewed.freed_to == 2 && renewed.lease > current.lease, "{renewed:?}");
-    assert_eq!(store.free(&current, 0..current.position, 2).await.unwrap(), None);
+    let renewed = free(&current).await.remove(0);
+    assert!(renewed.freed_to <= 2 && renewed.lease > current.lease, "{renewed:?}");
+    assert_eq!((free(&current).await, subject.data(stream).await), (vec![], "c".into()));
 }
 
 async fn a_claim_that_is_given_up_goes_on_where_it_stopped(mut subject: Subject) {
     subject.stream("s", &["a", "b", "c"]).await;
     subject.run("s", Op::Delete).await;
-    let (store, claim) = (&subject.store, subject.seize().await);
-    let claim = store.free(&claim, 0..claim.position, 2).await.unwrap().unwrap();
+    let (store, claim) = (&subject.store, subject.free(subject.seize().await, 0..2).await);
     assert_eq!(store.claim_garbage(0, 9).await.unwrap(), []);
-    store.give_up_garbage(&claim, HOUR).await.unwrap();
+    store.give_up_garbage(&[claim], HOUR).await.unwrap();
     assert_eq!(store.claim_garbage(HOUR, 9).await.unwrap()[0].0.freed_to, 2);
 }
 
@@ -102,7 +78,9 @@ async fn garbage_that_a_fork_needs_waits_until_the_fork_is_gone(mut subject: Sub
     subject.fork("fork", "source", 2).await;
     for position in [1, 2] {
         subject.trim("source", position).await;
-        subject.store.put_off_garbage(&subject.seize().await).await.unwrap();
+        let (claim, has_forks) = subject.store.claim_garbage(0, 9).await.unwrap().remove(0);
+        assert!(has_forks);
+        subject.store.put_off_garbage(&claim).await.unwrap();
     }
     assert_eq!(subject.store.claim_garbage(-HOUR, 9).await.unwrap(), []);
 
@@ -114,14 +92,15 @@ async fn garbage_that_a_fork_needs_waits_until_the_fork_is_gone(mut subject: Sub
 
 async fn the_due_work_is_told_by_kind(mut subject: Subject) {
     let idle = subject.store.due().await.unwrap();
-    assert_eq!(idle, Due { writes: idle.writes, boot: idle.boot, ..Due::default() });
+    assert_eq!(idle, Due { writes: idle.writes, boot: idle.boot, rules: Some(-1), ..Due::default() });
 
     subject.run("expiring", lasting(Lifetime::Idle(3 * 3600))).await;
     subject.run("expiring", bytes("x").ephemeral()).await;
     subject.stream("deleted", &[]).await;
     subject.run("deleted", Op::Delete).await;
     let due = subject.store.due().await.unwrap();
-    let hours = [due.garbage, due.ephemeral, due.ended].map(|wait| wait.map(|wait| (wait + HOUR / 2) / HOUR));
+    let hours = [due.garbage, due.ephemeral, due.of(Task::Expiry)]
+        .map(|wait| wait.map(|wait| (wait + HOUR / 2) / HOUR));
     assert_eq!(hours, [Some(0), Some(2), Some(3)]);
     assert_ne!(due.writes, idle.writes);
 }
@@ -155,17 +134,13 @@ async fn only_rows_wholly_within_a_range_are_freed(mut subject: Subject) {
     let (stream, other) = (subject.stream("s", &parts).await, subject.stream("other", &parts).await);
     subject.trim("s", 9).await;
     let mut claim = subject.seize().await;
-    for (range, freed_to, left) in [(1..9, 6, "\0a\0dé"), (6..9, 9, "\0aé")] {
-        claim = subject.store.free(&claim, range, 2).await.unwrap().unwrap();
-        assert_eq!(claim.freed_to, freed_to);
-        let mut rows = Vec::new();
-        for start in (0..10).step_by(2) {
-            rows.extend(subject.store.read(stream, start..start + 2).await.unwrap());
-        }
-        assert_eq!(rows, left.as_bytes());
-        assert!(subject.store.read(stream, 0..10).await.unwrap().len() <= left.len());
+    for (range, left) in [(1..7, "\0a\0dé"), (6..9, "\0aé")] {
+        claim = subject.free(claim, range).await;
+        assert_eq!(subject.data(stream).await, left);
+        // Never the rows after a hole, as if they followed those before it.
+        assert!(b"\0a".starts_with(&subject.read(stream, 0..10).await));
     }
-    assert!(subject.store.read(stream, 3..7).await.unwrap().is_empty());
+    assert!(subject.read(stream, 3..7).await.is_empty());
     assert_eq!(subject.data(other).await, parts.concat());
 }
 
@@ -173,12 +148,21 @@ async fn a_deleted_streams_producers_are_freed_with_its_rows(mut subject: Subjec
     let stream = subject.stream("s", &["a", "b", "c"]).await;
     subject.add_producer_rows("s", &["1", "2", "3", "4", "5"], FIRST).await;
     subject.run("s", Op::Delete).await;
-    let mut claim = subject.seize().await;
-    while claim.freed_to < claim.position {
-        claim = subject.store.free(&claim, claim.freed_to..claim.position, 2).await.unwrap().unwrap();
-    }
+    subject.free(subject.seize().await, 0..Garbage::WHOLE_STREAM).await;
     assert_eq!(subject.data(stream).await, "");
     assert_eq!(subject.store.idle_producers(&[(stream, Micros::MAX)], b"", 9).await.unwrap(), []);
+}
+
+async fn rows_that_are_packed_between_two_steps_are_freed_too(mut subject: Subject) {
+    let stream = subject.stream("s", &["a", "b", "c", "d", "e", "f", "g"]).await;
+    subject.trim("s", 5).await;
+    let claim = subject.store.free(&[(subject.seize().await, 0..5)], 2, SECOND).await.unwrap().remove(0);
+    for range in [2..4, 4..6] {
+        subject.pack(&[&subject.packed(stream, range).await]).await.unwrap();
+    }
+    subject.free(claim.clone(), claim.freed_to..5).await;
+    let left = subject.store.unarchived(&[(stream, Micros::MAX)], 9, 9).await.unwrap();
+    assert_eq!(Vec::from_iter(left.iter().map(|segment| (segment.range.start, segment.range.end))), [(4, 6)]);
 }
 
 async fn only_idle_producers_are_forgotten(mut subject: Subject) {

@@ -154,7 +154,7 @@ async fn a_rejected_batch_saves_nothing(mut subject: Subject) {
 async fn a_save_without_a_lock_skips_each_stream_that_has_moved_on(mut subject: Subject) {
     let close = || Append { close: true, ..Append::default() };
     let large = || vec![bytes("z".repeat(20_000)).by("p", 0, 0).into(), bytes("typing").ephemeral().into()];
-    let cases: [(&str, Vec<Op>, Option<Op>); 8] = [
+    let cases: [(&str, Vec<Op>, Option<Op>); 9] = [
         ("still", large(), None),
         ("appended to", large(), Some(bytes("b").into())),
         ("appended to before a close", vec![close().into()], Some(bytes("b").into())),
@@ -162,9 +162,10 @@ async fn a_save_without_a_lock_skips_each_stream_that_has_moved_on(mut subject: 
         ("closed", large(), Some(close().into())),
         ("deleted", large(), Some(Op::Delete)),
         ("trimmed and freed", large(), Some(bytes("b").into())),
+        ("packed", large(), Some(bytes("b").into())),
         ("created", vec![create(BYTES).into(), bytes("z").into()], Some(create(BYTES).into())),
     ];
-    for (name, ..) in &cases[..7] {
+    for (name, ..) in &cases[..8] {
         subject.stream(name, &["a"]).await;
     }
     let ops: Vec<_> =
@@ -177,16 +178,19 @@ async fn a_save_without_a_lock_skips_each_stream_that_has_moved_on(mut subject: 
     let freed = subject.trim("trimmed and freed", 2).await.streams[0].head.id();
     let claims = subject.store.claim_garbage(0, 9).await.unwrap();
     let (claim, _) = claims.iter().find(|(claim, _)| claim.stream == freed).unwrap();
-    subject.store.free(claim, 0..2, 9).await.unwrap();
+    subject.free(claim.clone(), 0..2).await;
+    subject.run("packed", bytes("c")).await;
+    let packed = subject.head("packed").await.id();
+    assert_eq!(subject.pack(&[&subject.packed(packed, 0..2).await]).await.unwrap(), [packed]);
 
-    let mut expected = subject.store.scan("", 9).await.unwrap().heads;
+    let mut expected = subject.store.scan("", 99).await.unwrap().heads;
     let mut missed = subject.writer.save(&changes).await.unwrap().missed;
     missed.sort_unstable();
     missed.dedup();
     let [still, moved @ ..] = &changes.streams[..] else { panic!("no changes") };
     assert_eq!(missed, Vec::from_iter(moved.iter().map(|change| change.head.id())));
     *expected.iter_mut().find(|head| head.id() == still.head.id()).unwrap() = still.head.clone();
-    assert_eq!(subject.store.scan("", 9).await.unwrap().heads, expected);
+    assert_eq!(subject.store.scan("", 99).await.unwrap().heads, expected);
     for change in moved {
         assert!(!subject.data(change.head.id()).await.contains(&b'z'), "{:?}", change.head.spec.path);
     }

@@ -6,11 +6,14 @@
 mod connect;
 mod hints;
 mod listener;
+mod objects;
 mod outbox;
 mod peers;
 mod pool;
+mod queue;
 mod reads;
 mod safety;
+mod segments;
 mod shared;
 mod start;
 mod statements;

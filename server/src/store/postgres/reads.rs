@@ -13,13 +13,15 @@ use sqlx::{
 use super::{
     pool::{Borrower, only, two_numbers},
     shared::Postgres,
+    statements::bind_columns,
     writer::PgWriter,
 };
 use crate::{
-    model::{Block, ChunkIndex, EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath},
+    model::{Block, EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath},
     store::{
-        NewRows, Outbox, Peers, PoolUse, Result, Snapshot, Store, Writer,
+        Located, NewRows, Outbox, Peers, PoolUse, Result, Snapshot, Store, Stored, Writer,
         columns::{self, AFTER_HEAD, Fields, MAX_NEW_ROWS},
+        segments::{self, AFTER_SEGMENT, SEGMENTS_PER_READ},
     },
 };
 
@@ -34,29 +36,36 @@ async fn read(
     connection: &mut PgConnection,
     stream: StreamId,
     range: Range<Position>,
-) -> sqlx::Result<Bytes> {
-    let mut data = Vec::with_capacity((range.end - range.start) as usize);
-    let sql = include_str!("sql/read_rows.sql");
-    let query = sqlx::query(sql).bind(stream).bind(range.start).bind(range.end).bind(SEPARATE_ROWS);
-    let (mut rows, mut count) = (query.fetch(&mut *connection), 0);
+) -> sqlx::Result<Result<Stored>> {
+    let query = sqlx::query(include_str!("sql/read.sql")).bind(stream).bind(range.start).bind(range.end);
+    let mut rows = query.bind(SEPARATE_ROWS).bind(SEGMENTS_PER_READ).fetch(&mut *connection);
+    let (mut data, mut count, mut packed) = (Vec::new(), 0, Vec::new());
     while let Some(row) = rows.try_next().await? {
+        let bytes: &[u8] = row.try_get::<Option<_>, _>(AFTER_SEGMENT)?.unwrap_or_default();
+        if row.try_get::<Option<StreamId>, _>(0)?.is_some() {
+            packed.push(segments::segment(&row).map(|segment| (segment, Bytes::copy_from_slice(bytes))));
         // Past rows that were freed, the length no longer says where the rest begins.
-        if row.try_get::<Position, _>(1)? > range.start + data.len() as i64 {
-            return Ok(data.into());
+        } else if row.try_get::<Position, _>(1)? <= range.start + data.len() as i64 {
+            data.reserve_exact((range.end - range.start) as usize - data.len());
+            data.extend_from_slice(bytes);
+            count += 1;
         }
-        data.extend_from_slice(row.try_get(0)?);
-        count += 1;
     }
     drop(rows);
+    if !packed.is_empty() {
+        return Ok(packed.into_iter().collect::<Result<_>>().map(Stored::Segments));
+    }
 
     let rest = range.start + data.len() as i64;
     if count == SEPARATE_ROWS && rest < range.end {
-        let sql = include_str!("sql/read_joined.sql");
-        let row =
-            sqlx::query(sql).bind(stream).bind(rest).bind(range.end).fetch_one(&mut *connection).await?;
-        data.extend_from_slice(row.try_get::<Option<_>, _>(0)?.unwrap_or_default());
+        let query = sqlx::query(include_str!("sql/read_joined.sql")).bind(stream).bind(rest).bind(range.end);
+        let row = query.fetch_one(&mut *connection).await?;
+        // With any row missing, as after packing, it is not known where the others lie.
+        let joined =
+            row.try_get::<Option<&[u8]>, _>(0)?.filter(|joined| joined.len() as i64 == range.end - rest);
+        data.extend_from_slice(joined.unwrap_or_default());
     }
-    Ok(data.into())
+    Ok(Ok(Stored::Rows(data.into())))
 }
 
 #[async_trait]
@@ -89,6 +98,11 @@ impl Store for Postgres {
         snapshot(&self.pool.fetch(query).await?)
     }
 
+    async fn heads_by_id(&self, streams: &[StreamId]) -> Result<Snapshot> {
+        let sql = "SELECT *, tailwater.micros(now()) FROM tailwater.heads WHERE id = ANY($1)";
+        snapshot(&self.pool.fetch(sqlx::query(sql).bind(streams)).await?)
+    }
+
     async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot> {
         let query = sqlx::query(
             "SELECT *, tailwater.micros(now()) FROM tailwater.heads WHERE path >= $1 ORDER BY path LIMIT $2",
@@ -116,18 +130,16 @@ impl Store for Postgres {
         Ok((rows.first().map_or(Ok(0), |row| row.int(11))?, columns::new_rows(&rows)?))
     }
 
-    async fn chunk_at(&self, stream: StreamId, position: Position) -> Result<Option<ChunkIndex>> {
-        let query = sqlx::query(
-            "SELECT position, tick, messages, committed_at, bounds FROM tailwater.chunks
-             WHERE stream_id = $1 AND position <= $2 ORDER BY position DESC LIMIT 1",
-        );
-        Ok(self.pool.rows(query.bind(stream).bind(position), Fields::chunk_index).await?.pop())
+    async fn locate(&self, places: &[(StreamId, Position)]) -> Result<Vec<Option<Located>>> {
+        let query = sqlx::query(include_str!("sql/locate.sql"));
+        let query = bind_columns!(query, places.iter(), |(stream, _)| Some(*stream), |(_, at)| Some(*at));
+        self.pool.rows(query, |row| segments::located(row, Bytes::copy_from_slice)).await
     }
 
-    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Bytes> {
+    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Stored> {
         let mut checkout = self.pool.for_statements(Borrower::Reader).await?;
-        let data = read(checkout.connection(), stream, range).await;
-        checkout.finish(data).await
+        let stored = read(checkout.connection(), stream, range).await;
+        checkout.finish(stored).await?
     }
 
     async fn ephemeral(

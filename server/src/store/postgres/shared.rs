@@ -1,11 +1,21 @@
-//! What the store's parts share. Each of `reads`, `upkeep` and `subscriptions` adds its own statements.
+//! What the store's parts share. Each of the others adds its own statements.
 
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{connect::Connector, hints::Hints, outbox::PgOutbox, pool::Pool, start, url::Target};
-use crate::{model::Micros, store::OpenError};
+use super::{
+    connect::Connector,
+    hints::Hints,
+    outbox::PgOutbox,
+    pool::{Borrower, Pool, Query},
+    start,
+    url::Target,
+};
+use crate::{
+    model::Micros,
+    store::{OpenError, Result, columns::Fields},
+};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -60,6 +70,14 @@ impl Postgres {
             hints,
             queue_start: Mutex::new(queue_start),
         })
+    }
+
+    /// Runs a statement that calls `tailwater.begin_write`, and returns a number for each thing that it saved.
+    pub(super) async fn write(&self, query: Query<'_>) -> Result<Vec<i64>> {
+        let sent_at = tokio::time::Instant::now();
+        let saved = self.pool.rows(query, |row| row.int(0)).await?;
+        self.pool.check_commit(Borrower::Reader, sent_at).await?;
+        Ok(saved)
     }
 
     pub(super) fn queue_start(&self) -> Micros {

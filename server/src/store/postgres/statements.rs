@@ -12,13 +12,14 @@ use crate::{
 /// Binds one array for each closure, which gets its value from a row.
 macro_rules! bind_columns {
     ($query:expr, $rows:expr, $($value:expr),+ $(,)?) => {
-        $query$(.bind(array($rows.map($value))))+
+        $query$(.bind($crate::store::postgres::statements::array($rows.map($value))))+
     };
 }
+pub(super) use bind_columns;
 
 /// Null in place of an array with nothing but nulls, or nothing at all. Unnested beside others it gives the same, and
 /// it costs less.
-fn array<T>(values: impl Iterator<Item = Option<T>>) -> Option<Vec<Option<T>>> {
+pub(super) fn array<T>(values: impl Iterator<Item = Option<T>>) -> Option<Vec<Option<T>>> {
     Some(Vec::from_iter(values)).filter(|values| values.iter().any(Option::is_some))
 }
 
@@ -62,7 +63,7 @@ pub(super) fn save(changes: &Changes, writer: i64, batch: i64) -> Query<'_> {
         |(_, row)| row.producers.as_deref(),
         |(_, row)| row.producers_from,
     );
-    bind_columns!(
+    let query = bind_columns!(
         query,
         changes.rows(|change| &change.ephemeral),
         |(stream, _)| Some(stream),
@@ -75,6 +76,13 @@ pub(super) fn save(changes: &Changes, writer: i64, batch: i64) -> Query<'_> {
         |(_, row)| Some(row.kept_until_bytes),
         |(_, row)| Some(&row.block.bounds[..]),
         |(_, row)| Some(&row.block.data[..]),
+    );
+    bind_columns!(
+        query,
+        changes.rows(|change| &change.work),
+        |(stream, _)| Some(stream),
+        |(_, (task, _))| Some(*task as i64),
+        |(_, (_, due_at))| Some(*due_at),
     )
 }
 

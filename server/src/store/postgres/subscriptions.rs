@@ -4,10 +4,9 @@ use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 use async_trait::async_trait;
 use sqlx::postgres::{PgBindIterExt, PgRow};
-use tokio::time::Instant;
 
 use super::{
-    pool::{Borrower, Query, only},
+    pool::{Borrower, only},
     shared::Postgres,
 };
 use crate::{
@@ -24,16 +23,6 @@ use crate::{
 
 fn timed(row: &PgRow) -> Result<(Subscription, Micros)> {
     Ok((rows::subscription(row)?, row.int(AFTER_SUBSCRIPTION)?))
-}
-
-impl Postgres {
-    /// Runs a statement that returns a number for each thing that it saved.
-    async fn write(&self, query: Query<'_>) -> Result<Vec<i64>> {
-        let sent_at = Instant::now();
-        let saved = self.pool.rows(query, |row| row.int(0)).await?;
-        self.pool.check_commit(Borrower::Reader, sent_at).await?;
-        Ok(saved)
-    }
 }
 
 #[async_trait]

@@ -10,10 +10,11 @@ use tokio::time::Instant;
 use super::{
     pool::{Borrower, Query, only, two_numbers},
     shared::{Postgres, QueueStart},
+    statements::bind_columns,
     writer::KEEP_RECEIPTS,
 };
 use crate::{
-    model::{Micros, Position, SECOND, StreamId, StreamPath},
+    model::{Micros, Position, SECOND, StreamId},
     store::{Due, Garbage, Result, Upkeep, columns::Fields, upkeep::producer_key},
 };
 
@@ -22,9 +23,15 @@ const REST_AFTER_SEARCH: u32 = 50;
 /// An entry may be added for a time just past, by a transaction that began then.
 const LATE_ENTRIES: Micros = SECOND;
 
-/// A statement about a claimed entry, whose key and lease are its first three parameters.
-fn about<'q>(claim: &Garbage, sql: &'static str) -> Query<'q> {
-    sqlx::query(sql).bind(claim.stream).bind(claim.position).bind(claim.lease)
+/// A statement about claimed entries, whose keys and leases are its first three parameters.
+fn about<'a, 'q>(claims: impl Iterator<Item = &'a Garbage> + Clone, sql: &'static str) -> Query<'q> {
+    bind_columns!(
+        sqlx::query(sql),
+        claims.clone(),
+        |claim| Some(claim.stream),
+        |claim| Some(claim.position),
+        |claim| Some(claim.lease)
+    )
 }
 
 impl Postgres {
@@ -46,57 +53,57 @@ impl Upkeep for Postgres {
         let sql = values.zip(1..).fold(include_str!("sql/due.sql").to_owned(), with_value);
         let rows = self.pool.fetch_plain(Borrower::Writer, &sql).await?;
         let row = only(&rows)?;
-        if row.flag(13)? {
+        if row.flag(Due::BOOT_COLUMN + 3)? {
             return Err(self.pool.abandon_server());
         }
-        self.outbox.note_front(row, 10)?;
+        self.outbox.note_front(row, Due::BOOT_COLUMN)?;
 
         let (due, now, mut start) = (Due::from_row(row)?, row.int(0)?, self.queue_start.lock());
         if is_whole {
-            let took = Duration::from_micros((row.int(14)? - now).max(0) as u64);
+            let took = Duration::from_micros((row.int(Due::BOOT_COLUMN + 4)? - now).max(0) as u64);
             start.whole_search_at = Instant::now() + took * REST_AFTER_SEARCH;
         }
-        let waits = [due.ended, due.garbage, due.ephemeral, due.receipts, due.subscription];
+        let waits = [due.garbage, due.ephemeral, due.receipts, due.subscription].into_iter().chain(due.tasks);
         start.time = match start.whole_search_at < Instant::now() + Duration::from_secs(1) {
             true => QueueStart::BEGINNING,
-            false => now + waits.into_iter().flatten().fold(0, Micros::min) - LATE_ENTRIES,
+            false => now + waits.flatten().fold(0, Micros::min) - LATE_ENTRIES,
         };
         Ok(due)
     }
 
-    async fn ended(&self, limit: usize) -> Result<Vec<(StreamPath, Micros)>> {
-        let query = sqlx::query(include_str!("sql/ended.sql")).bind(self.queue_start()).bind(limit as i64);
-        self.pool.rows(query, |row| Ok((StreamPath::stored(row.text(0)?), row.int(1)?))).await
-    }
-
-    async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, Micros)>> {
+    async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, bool)>> {
         let query =
             sqlx::query(include_str!("sql/claim_garbage.sql")).bind(limit as i64).bind(Garbage::LEASE);
         let rows = self.pool.upkeep(query.bind(grace).bind(self.queue_start())).await?;
-        rows.iter().map(|row| Ok((Garbage::from_row(row)?, row.int(4)?))).collect()
+        rows.iter().map(|row| Ok((Garbage::from_row(row)?, row.flag(4)?))).collect()
     }
 
-    async fn free(&self, claim: &Garbage, range: Range<Position>, limit: usize) -> Result<Option<Garbage>> {
-        let query = about(claim, include_str!("sql/free_garbage.sql"))
-            .bind(range.start)
-            .bind(range.end)
-            .bind(limit as i64)
-            .bind(Garbage::LEASE);
-        self.pool.upkeep(query).await?.first().map(Garbage::from_row).transpose()
+    async fn free(
+        &self,
+        claims: &[(Garbage, Range<Position>)],
+        each: usize,
+        look_every: Micros,
+    ) -> Result<Vec<Garbage>> {
+        let query = about(claims.iter().map(|(claim, _)| claim), include_str!("sql/free_garbage.sql"));
+        let query =
+            bind_columns!(query, claims.iter(), |(_, range)| Some(range.start), |(_, range)| Some(range.end));
+        let query = query.bind(each as i64).bind(each.div_ceil(Garbage::ROWS_PER_SEGMENT) as i64);
+        self.pool
+            .upkeep(query.bind(Garbage::LEASE).bind(look_every))
+            .await?
+            .iter()
+            .map(Garbage::from_row)
+            .collect()
     }
 
-    async fn give_up_garbage(&self, claim: &Garbage, grace: Micros) -> Result<()> {
-        let sql = "UPDATE tailwater.garbage SET due_at = $3 - $4 WHERE stream_id = $1 AND position = $2 AND due_at = $3";
-        self.pool.upkeep(about(claim, sql).bind(Garbage::LEASE + grace)).await.map(drop)
+    async fn give_up_garbage(&self, claims: &[Garbage], grace: Micros) -> Result<()> {
+        let query = about(claims.iter(), include_str!("sql/give_up_garbage.sql"));
+        self.pool.upkeep(query.bind(Garbage::LEASE + grace)).await.map(drop)
     }
 
-    async fn finish_garbage(&self, claim: &Garbage) -> Result<()> {
-        let sql = "WITH finished AS (DELETE FROM tailwater.garbage WHERE stream_id = $1 AND position = $2 AND due_at = $3
-                                     RETURNING stream_id)
-                   DELETE FROM tailwater.old_tokens
-                   WHERE stream_id = (SELECT stream_id FROM finished)
-                     AND (SELECT id FROM tailwater.streams WHERE id = $1) IS NULL";
-        self.pool.upkeep(about(claim, sql)).await.map(drop)
+    async fn finish_garbage(&self, claims: &[Garbage]) -> Result<()> {
+        let query = about(claims.iter(), include_str!("sql/finish_garbage.sql"));
+        self.pool.upkeep(query).await.map(drop)
     }
 
     async fn put_off_garbage(&self, claim: &Garbage) -> Result<()> {
@@ -104,7 +111,8 @@ impl Upkeep for Postgres {
                                  WHERE stream_id = $1 AND position = $2 AND due_at = $3 RETURNING stream_id)
                    DELETE FROM tailwater.garbage
                    WHERE stream_id = (SELECT stream_id FROM kept) AND position < $2 AND due_at > $3 + $5";
-        self.pool.upkeep(about(claim, sql).bind(Garbage::PUT_OFF).bind(Garbage::LEASE)).await.map(drop)
+        let query = sqlx::query(sql).bind(claim.stream).bind(claim.position).bind(claim.lease);
+        self.pool.upkeep(query.bind(Garbage::PUT_OFF).bind(Garbage::LEASE)).await.map(drop)
     }
 
     async fn find_orphans(&self, limit: usize) -> Result<Option<usize>> {

@@ -1,7 +1,10 @@
 //! The embedded store: one node, and one SQLite file in a locked directory.
 
+mod objects;
 mod open;
+mod queue;
 mod reads;
+mod segments;
 mod shared;
 mod subscriptions;
 mod upkeep;

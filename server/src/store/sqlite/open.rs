@@ -43,6 +43,7 @@ impl Sqlite {
         let writing = writing.pragma("journal_size_limit", "67108864").pragma("cache_size", "-16384");
         // Each busy stream's last index page is written by nearly every commit, and a checkpoint copies it only once.
         let writing = writing.pragma("wal_autocheckpoint", "8192");
+        let writing = writing.pragma("temp_store", "memory");
         let writer = pool().max_connections(1).connect_with(writing).await?;
 
         let schema = Schema::new(tailwater_migrations::SQLITE, "migrations");

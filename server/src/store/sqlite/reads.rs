@@ -4,16 +4,19 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use sqlx::sqlite::SqliteRow;
 
 use super::{
-    shared::{Sqlite, heads, json_list, now},
+    segments::unpack,
+    shared::{Sqlite, heads, json_list, now, off_thread},
     writer::SqliteWriter,
 };
 use crate::{
-    model::{ChunkIndex, EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath},
+    model::{EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath},
     store::{
-        NewRows, Peers, PoolUse, Result, Snapshot, Store, Writer,
+        Located, NewRows, Peers, PoolUse, Result, Snapshot, Store, Stored, Writer,
         columns::{self, Fields, MAX_NEW_ROWS},
+        segments::{self, AFTER_SEGMENT, SEGMENTS_PER_READ},
     },
 };
 
@@ -47,6 +50,11 @@ impl Store for Sqlite {
         heads(&self.readers, paths).await
     }
 
+    async fn heads_by_id(&self, streams: &[StreamId]) -> Result<Snapshot> {
+        let query = sqlx::query("SELECT * FROM heads WHERE id IN (SELECT value FROM json_each($1))");
+        columns::snapshot(now(), &query.bind(json_list(streams.iter())).fetch_all(&self.readers).await?)
+    }
+
     async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot> {
         let sql = "SELECT * FROM heads WHERE path >= $1 ORDER BY path LIMIT $2";
         columns::snapshot(
@@ -71,25 +79,25 @@ impl Store for Sqlite {
         Ok((now(), columns::new_rows(&rows)?))
     }
 
-    async fn chunk_at(&self, stream: StreamId, position: Position) -> Result<Option<ChunkIndex>> {
-        let query = sqlx::query(
-            "SELECT position, tick, messages, committed_at, bounds FROM chunks
-             WHERE stream_id = $1 AND position <= $2 ORDER BY position DESC LIMIT 1",
-        );
-        let row = query.bind(stream).bind(position).fetch_optional(&self.readers).await?;
-        row.as_ref().map(Fields::chunk_index).transpose()
+    async fn locate(&self, places: &[(StreamId, Position)]) -> Result<Vec<Option<Located>>> {
+        let query = sqlx::query(include_str!("sql/locate.sql")).bind(json_list(places.iter()));
+        let rows = query.fetch_all(&self.readers).await?;
+        off_thread(move || rows.iter().map(|row| segments::located(row, unpack)).collect()).await
     }
 
-    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Bytes> {
-        let query = sqlx::query_scalar::<_, Option<Vec<u8>>>(
-            "SELECT CAST(group_concat(substr(data, max($2 - position, 0) + 1, $3 - max($2, position)), '') AS BLOB)
-             FROM (SELECT position, data FROM chunks
-                   WHERE stream_id = $1 AND position < $3 AND position >= coalesce(
-                       (SELECT max(position) FROM chunks WHERE stream_id = $1 AND position <= $2), $2)
-                   ORDER BY position)",
-        );
-        let data = query.bind(stream).bind(range.start).bind(range.end).fetch_one(&self.readers).await?;
-        Ok(data.unwrap_or_default().into())
+    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Stored> {
+        let query = sqlx::query(include_str!("sql/read.sql")).bind(stream).bind(range.start).bind(range.end);
+        let rows = query.bind(SEGMENTS_PER_READ).fetch_all(&self.readers).await?;
+        if let [joined] = &rows[..]
+            && joined.maybe_int(0)?.is_none()
+        {
+            // With any row missing, it is not known where the others lie.
+            let data =
+                Some(joined.blob(AFTER_SEGMENT)?).filter(|data| data.len() as i64 == range.end - range.start);
+            return Ok(Stored::Rows(Bytes::copy_from_slice(data.unwrap_or_default())));
+        }
+        let with_data = |row: &SqliteRow| Ok((segments::segment(row)?, unpack(row.blob(AFTER_SEGMENT)?)));
+        off_thread(move || rows.iter().map(with_data).collect()).await.map(Stored::Segments)
     }
 
     async fn ephemeral(

@@ -4,12 +4,16 @@ use std::{fs::File, path::PathBuf, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use sqlx::SqlitePool;
+use sqlx::{
+    SqlitePool,
+    query::Query,
+    sqlite::{SqliteArguments, SqliteRow},
+};
 
 use super::windows::Windows;
 use crate::{
     model::{Micros, StreamPath, micros},
-    store::{Result, Snapshot, columns},
+    store::{Result, Snapshot, StoreError, columns},
 };
 
 pub struct Sqlite {
@@ -21,6 +25,26 @@ pub struct Sqlite {
     /// New at every start, since the file may have been replaced by a backup in between.
     pub(super) boot: i64,
     pub(super) lock: File,
+}
+
+impl Sqlite {
+    /// Runs several statements as one transaction.
+    pub(super) async fn atomically(
+        &self,
+        query: Query<'_, sqlx::Sqlite, SqliteArguments>,
+    ) -> Result<Vec<SqliteRow>> {
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let rows = query.fetch_all(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(rows)
+    }
+}
+
+/// For compression, which would block the thread that serves other requests.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Unavailable(error.to_string()))?
 }
 
 pub(super) fn now() -> Micros {

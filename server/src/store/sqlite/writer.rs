@@ -9,11 +9,12 @@ use serde_json::json;
 use sqlx::{SqliteConnection, SqlitePool, SqliteTransaction};
 
 use super::{
+    queue,
     shared::{Sqlite, heads, json_list, now},
     windows::Windows,
 };
 use crate::{
-    model::{Change, Changes, Moment, ProducerState, StreamId, StreamPath},
+    model::{Change, Changes, Moment, ProducerState, StreamId, StreamPath, Work},
     store::{
         Garbage, Loaded, Lock, Receipt, Result, StoreError, Writer,
         columns::{Fields, heads_as_json, hex},
@@ -51,6 +52,16 @@ async fn save_streams(connection: &mut SqliteConnection, streams: &[&Change], no
         let heads = streams.iter().filter(|change| change.rewrites_head).map(|change| &change.head);
         let query = sqlx::query(include_str!("sql/save_heads.sql")).bind(heads_as_json(heads, ""));
         query.execute(&mut *connection).await?;
+    }
+    if streams.iter().any(|change| !change.work.is_empty()) {
+        let entries = streams.iter().flat_map(|change| {
+            change.work.iter().map(|(task, due_at)| Work {
+                id: change.head.id(),
+                task: *task,
+                due_at: *due_at,
+            })
+        });
+        queue::schedule(&mut *connection, &Vec::from_iter(entries)).await?;
     }
     let mut bytes = Vec::new();
     let rows = streams.iter().flat_map(|change| change.chunks.iter().map(|row| (change.head.id(), row)));

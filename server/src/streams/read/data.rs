@@ -1,20 +1,25 @@
-//! Heads, and a stream's durable rows, wherever in its lineage they are kept, with a cache of ranges that are in demand.
+//! Heads, and a stream's durable data: in rows, segments or objects, of the stream itself or of its ancestors.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
-use tokio::time::Instant;
+use foldhash::HashMap;
+use tokio::time::{Instant, timeout};
 
 use super::{
+    archive::BUCKET_READS,
+    cache::{self, Cache, Key},
     demand::Demand,
-    heads::{Found, HeadLoader},
+    loader::Loader,
 };
 use crate::{
-    model::{ChunkIndex, EphemeralRow, Head, Point, Position, StreamId, StreamPath},
-    store::Store,
+    model::{
+        ChunkIndex, Damaged, EphemeralRow, Head, Micros, Point, Position, Refusal, Segment, StreamId,
+        StreamPath, indexed_rows,
+    },
+    store::{self, Bucket, Located, Store, Stored},
     streams::{
-        budget::Budget,
+        budget::{Budget, Permit},
         failure::{Failure, patiently},
         node::Node,
     },
@@ -28,68 +33,123 @@ pub(super) const SMALL_READ: usize = 32 << 10;
 /// other data at its positions, so its further slices are checked against the stream's history.
 const HEAD_TRUST: Duration = Duration::from_millis(250);
 
-/// The history token makes the key mean the same bytes for good, even across a restore.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct RangeKey {
-    holder: StreamId,
-    token: u64,
-    range: Range<Position>,
+const HEADS_PER_QUERY: usize = 1024;
+/// Fewer, since each may bring a segment's index.
+const PLACES_PER_QUERY: usize = 128;
+
+#[derive(Debug, Clone)]
+pub struct Found {
+    pub head: Arc<Head>,
+    /// The database's time when the head was read.
+    pub now: Micros,
 }
 
-#[derive(Clone)]
-struct ByLength;
+/// What a read of a range needs and learns, beside the bytes.
+pub(super) struct Reading {
+    pub planned_at: Instant,
+    /// The range's share of the budget, if it has one. It is given back while the bucket is waited for, so that a slow
+    /// bucket takes nothing from other reads.
+    pub permit: Option<Permit>,
+    pub was_archived: bool,
+}
 
-impl Weighter<RangeKey, Bytes> for ByLength {
-    fn weight(&self, _: &RangeKey, bytes: &Bytes) -> u64 {
-        bytes.len() as u64 + 256
+impl Reading {
+    pub fn new(planned_at: Instant, permit: Option<Permit>) -> Self {
+        Self { planned_at, permit, was_archived: false }
     }
 }
 
 pub struct Data {
     pub(super) store: Arc<dyn Store>,
+    pub(super) bucket: Option<Arc<Bucket>>,
     pub(super) wait: Duration,
     /// For bytes on their way to readers.
     pub budget: Budget,
-    cache: Cache<RangeKey, Bytes, ByLength>,
+    /// How much of that may be fetched from the bucket far ahead of its readers.
+    pub(super) read_ahead: Budget,
+    pub(super) bucket_reads: Budget,
+    pub(super) cache: Cache,
     demand: Demand,
-    heads: HeadLoader,
+    heads: Loader<StreamPath, Found>,
+    places: Loader<(StreamId, Position), Located>,
+}
+
+async fn find_heads(
+    store: Arc<dyn Store>,
+    paths: Arc<[StreamPath]>,
+) -> store::Result<HashMap<StreamPath, Found>> {
+    let store::Snapshot { now, heads } = store.heads(&paths).await?;
+    Ok(heads.into_iter().map(|head| (head.spec.path.clone(), Found { head: Arc::new(head), now })).collect())
+}
+
+async fn find_places(
+    store: Arc<dyn Store>,
+    places: Arc<[(StreamId, Position)]>,
+) -> store::Result<HashMap<(StreamId, Position), Located>> {
+    let found = store.locate(&places).await?;
+    Ok(places.iter().zip(found).filter_map(|(place, found)| Some((*place, found?))).collect())
+}
+
+/// For a segment in the database.
+pub(in crate::streams) fn damaged(segment: &Segment) -> Failure {
+    let cause =
+        format!("the segment of stream {} at position {} is damaged", segment.stream, segment.range.start);
+    tracing::error!("{cause}");
+    Failure::Internal(cause)
 }
 
 impl Data {
     pub(in crate::streams) fn start(node: &Node) -> Arc<Self> {
-        let (store, config) = (node.store.clone(), &node.config);
-        let (heads, lookups) = HeadLoader::new(config.database_wait);
-        node.spawn(lookups.serve(store.clone()));
-        let capacity = config.limits.read_cache_bytes as u64;
-        // One shard, or each would have room for only a few slices.
-        let options =
-            OptionsBuilder::new().shards(1).estimated_items_capacity(4096).weight_capacity(capacity).build();
+        let limits = &node.config.limits;
+        let budget = limits.read_buffer_bytes.max(2 * limits.max_append_bytes);
         Arc::new(Self {
-            store,
-            heads,
-            wait: config.database_wait,
-            budget: Budget::new(config.limits.read_buffer_bytes.max(2 * config.limits.max_append_bytes)),
-            cache: match options {
-                Ok(options) => Cache::with_options(options, ByLength, Default::default(), Default::default()),
-                Err(_) => Cache::with_weighter(4096, capacity, ByLength),
-            },
-            demand: Demand::new(capacity),
+            store: node.store.clone(),
+            bucket: node.bucket.clone(),
+            wait: node.config.database_wait,
+            budget: Budget::new(budget),
+            read_ahead: Budget::new(budget / 2),
+            bucket_reads: Budget::new(BUCKET_READS),
+            cache: cache::with_capacity(limits.read_cache_bytes as u64),
+            demand: Demand::new(limits.read_cache_bytes as u64),
+            heads: Loader::start(node, HEADS_PER_QUERY, find_heads),
+            places: Loader::start(node, PLACES_PER_QUERY, find_places),
         })
     }
 
     /// The head of a stream that exists, no older than this call. Does not count as use of the stream.
     pub async fn head(&self, path: &StreamPath) -> Result<Found, Failure> {
-        let found = self.heads.load(path).await?;
+        let found = self.heads.load(path).await?.ok_or(Refusal::NotFound)?;
         found.head.check_alive(found.now)?;
         Ok(found)
     }
 
-    /// The row that holds the byte at `position`. An ancestor's row may reach past the fork point.
+    /// What holds the byte at `position`.
+    pub(super) async fn holding(&self, head: &Head, position: Position) -> Result<Located, Failure> {
+        let found = self.places.load(&(head.holder(position).id, position)).await?;
+        found
+            .filter(|found| !matches!(found, Located::Row(row) if row.end().position <= position))
+            .ok_or(Failure::Vanished)
+    }
+
+    /// `stored` is what the database has of the segment's index.
+    pub(super) async fn index(&self, segment: Segment, stored: Bytes) -> Result<Bytes, Failure> {
+        let Some(frame) = segment.frame.clone() else {
+            return segment.check_index(&stored).map(|()| stored).map_err(|Damaged| damaged(&segment));
+        };
+        let _place = self.bucket_place().await?;
+        Ok(self.fetch(&[(segment, frame)], |_| true).await?.pop().ok_or(Failure::Vanished)?.index)
+    }
+
+    /// The row that holds the byte at `position`, or did before it was packed. An ancestor's may reach past the fork point.
     pub async fn chunk_at(&self, head: &Head, position: Position) -> Result<ChunkIndex, Failure> {
-        let holder = head.holder(position).id;
-        let row = patiently(self.wait, || self.store.chunk_at(holder, position)).await?;
-        let mut row = row.filter(|row| position < row.end().position).ok_or(Failure::Vanished)?;
-        if holder != head.id() {
+        let mut row = match self.holding(head, position).await? {
+            Located::Row(row) => row,
+            Located::Segment(segment, stored) => {
+                let index = Box::pin(self.index(segment, stored)).await?;
+                indexed_rows(&index).find(|row| position < row.end().position).ok_or(Failure::Vanished)?
+            }
+        };
+        if head.holder(position).id != head.id() {
             row.start.tick = 0;
         }
         Ok(row)
@@ -100,7 +160,9 @@ impl Data {
         let (mut bytes, mut start) = (Vec::new(), range.start);
         while start < range.end {
             let end = head.holder(start).end.min(range.end);
-            bytes.extend_from_slice(&self.read(head, start..end, Instant::now()).await?);
+            bytes.extend_from_slice(
+                &self.read(head, start..end, &mut Reading::new(Instant::now(), None)).await?,
+            );
             start = end;
         }
         Ok(bytes)
@@ -111,37 +173,102 @@ impl Data {
         &self,
         head: &Head,
         range: Range<Position>,
-        planned_at: Instant,
+        reading: &mut Reading,
     ) -> Result<Bytes, Failure> {
-        let key = key(head, range);
-        if let Some(bytes) = self.cache.get(&key) {
+        if let Some(bytes) = self.cached(head, range.clone()) {
             return Ok(bytes);
         }
-        let load = self.load(head, &key, planned_at);
-        match self.demand.admits(&key, (key.range.end - key.range.start) as u64) {
-            true => self.cache.get_or_insert_async(&key, load).await,
-            false => load.await,
-        }
-    }
-
-    async fn load(&self, head: &Head, key: &RangeKey, planned_at: Instant) -> Result<Bytes, Failure> {
-        let bytes = patiently(self.wait, || self.store.read(key.holder, key.range.clone())).await?;
-        let is_whole = bytes.len() as i64 == key.range.end - key.range.start;
-        if is_whole && (planned_at.elapsed() < HEAD_TRUST || self.has_same_history(head, key).await?) {
-            Ok(bytes)
+        let (key, len) = (Key::range(head, &range), (range.end - range.start) as u64);
+        let load = Box::pin(async { self.load(head, range, reading).await.map(cache::without_index) });
+        let contents = if self.demand.admits(&key, len) {
+            self.cache.get_or_insert_async(&key, load).await
         } else {
-            Err(Failure::Vanished)
+            load.await
+        };
+        Ok(contents?.data)
+    }
+
+    /// The store gives data of one age at a time, and packing may move the rest before it is asked for.
+    async fn load(
+        &self,
+        head: &Head,
+        range: Range<Position>,
+        reading: &mut Reading,
+    ) -> Result<Bytes, Failure> {
+        let (holder, len) = (head.holder(range.start).id, (range.end - range.start) as usize);
+        let mut bytes = Vec::new();
+        while bytes.len() < len {
+            let rest = range.start + bytes.len() as i64..range.end;
+            match patiently(self.wait, || self.store.read(holder, rest.clone())).await? {
+                Stored::Rows(data) if bytes.is_empty() => bytes = data.into(),
+                Stored::Rows(data) => bytes.extend_from_slice(&data),
+                Stored::Segments(segments) => {
+                    self.take_segments(segments, &rest, &mut bytes, reading).await?
+                }
+            }
+            if range.start + bytes.len() as i64 == rest.start {
+                return Err(Failure::Vanished);
+            }
+        }
+        match reading.planned_at.elapsed() < HEAD_TRUST || self.has_same_history(head, range.end).await? {
+            true => Ok(bytes.into()),
+            false => Err(Failure::Vanished),
         }
     }
 
-    async fn has_same_history(&self, head: &Head, key: &RangeKey) -> Result<bool, Failure> {
-        let snapshot =
-            patiently(self.wait, || self.store.heads(std::slice::from_ref(&head.spec.path))).await?;
-        Ok(snapshot.heads.iter().any(|now| now.history.covers(key.token, key.range.end)))
+    /// Adds the part of `range` that the segments hold, as far as they follow each other.
+    async fn take_segments(
+        &self,
+        segments: Vec<(Segment, Bytes)>,
+        range: &Range<Position>,
+        bytes: &mut Vec<u8>,
+        reading: &mut Reading,
+    ) -> Result<(), Failure> {
+        let archived =
+            segments.iter().filter_map(|(segment, _)| Some((segment.clone(), segment.frame.clone()?)));
+        let (archived, mut fetched) = (Vec::from_iter(archived), Vec::new());
+        if !archived.is_empty() {
+            let had_permit = reading.permit.take().is_some();
+            let _place = self.bucket_place().await?;
+            // The rest of a segment that is read in part is likely to be asked for next.
+            fetched =
+                self.fetch(&archived, |it| it.range.start < range.start || range.end < it.range.end).await?;
+            if had_permit {
+                let room =
+                    timeout(self.wait, self.budget.take(bytes.len() + (range.end - range.start) as usize))
+                        .await;
+                reading.permit =
+                    Some(room.ok().flatten().ok_or(Failure::Overloaded("its memory for responses is full"))?);
+            }
+            reading.was_archived = true;
+        }
+
+        bytes.reserve_exact((range.end - range.start) as usize);
+        let (mut fetched, mut at) = (fetched.into_iter(), range.start);
+        for (segment, mut data) in segments {
+            if !segment.range.contains(&at) {
+                break;
+            }
+            match segment.frame {
+                Some(_) => data = fetched.next().ok_or(Failure::Vanished)?.data,
+                None => segment.check_data(&data).map_err(|Damaged| damaged(&segment))?,
+            }
+            let end = range.end.min(segment.range.end);
+            bytes.extend_from_slice(
+                &data[(at - segment.range.start) as usize..(end - segment.range.start) as usize],
+            );
+            at = end;
+        }
+        Ok(())
+    }
+
+    async fn has_same_history(&self, head: &Head, upto: Position) -> Result<bool, Failure> {
+        let now = self.heads.load(&head.spec.path).await?;
+        Ok(now.is_some_and(|now| now.head.history.covers(head.history.token_at(upto), upto)))
     }
 
     pub(super) fn cached(&self, head: &Head, range: Range<Position>) -> Option<Bytes> {
-        self.cache.get(&key(head, range))
+        Some(self.cache.get(&Key::range(head, &range))?.data)
     }
 
     pub(super) async fn ephemeral(
@@ -153,8 +280,4 @@ impl Data {
     ) -> Result<Vec<EphemeralRow>, Failure> {
         patiently(self.wait, || self.store.ephemeral(head, after, max_bytes, max_rows)).await
     }
-}
-
-fn key(head: &Head, range: Range<Position>) -> RangeKey {
-    RangeKey { holder: head.holder(range.start).id, token: head.history.token_at(range.end), range }
 }

@@ -4,7 +4,11 @@ use std::ops::Range;
 
 use super::Data;
 use crate::{
-    model::{ContentType, ForkPoint, Format, Head, Mark, Position, Refusal, Start, StreamPath},
+    model::{
+        ContentType, ForkPoint, Format, Head, Mark, Micros, Position, Refusal, Start, StreamPath,
+        indexed_rows,
+    },
+    store::Located,
     streams::Failure,
 };
 
@@ -93,6 +97,42 @@ impl Data {
     pub async fn append_around(&self, head: &Head, position: Position) -> Result<Range<Position>, Failure> {
         let append = self.chunk_at(head, position).await?.append_around(position);
         Ok(append.start..append.end.min(head.holder(position).end))
+    }
+
+    /// The first append from `low` on that was committed at `time` or later, or else the tail. It is where a row
+    /// begins, since all the rows of an append have the same time.
+    pub async fn first_committed_since(
+        &self,
+        head: &Head,
+        mut low: Position,
+        time: Micros,
+    ) -> Result<Position, Failure> {
+        let mut high = head.tail.position;
+        // The last byte first, since all of a finished stream is usually old.
+        let mut probe = high - 1;
+        while low < high {
+            let holder_end = head.holder(probe).end;
+            match self.holding(head, probe).await? {
+                Located::Row(row) if row.committed_at < time => low = row.end().position.min(holder_end),
+                Located::Row(row) => high = row.start.position,
+                Located::Segment(segment, _) if segment.newest_at < time => {
+                    low = segment.range.end.min(holder_end)
+                }
+                Located::Segment(segment, _) if segment.oldest_at >= time => high = segment.range.start,
+                Located::Segment(segment, stored) => {
+                    let index = self.index(segment, stored).await?;
+                    match indexed_rows(&index)
+                        .find(|row| row.committed_at >= time)
+                        .map(|row| row.start.position)
+                    {
+                        Some(first) if first < holder_end => return Ok(first.max(low)),
+                        _ => low = holder_end,
+                    }
+                }
+            }
+            probe = low + (high - low) / 2;
+        }
+        Ok(low)
     }
 
     async fn find_fork_point(

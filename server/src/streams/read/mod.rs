@@ -1,8 +1,10 @@
 //! The read path: load a head, find a place, plan a page, and fetch its bytes a slice at a time.
 
+mod archive;
+mod cache;
 mod data;
 mod demand;
-mod heads;
+mod loader;
 mod locate;
 mod offsets;
 mod page;
@@ -10,6 +12,7 @@ mod plan;
 mod slices;
 
 pub use data::Data;
+pub(super) use data::damaged;
 pub use offsets::with_current_token;
 pub use page::{Page, PageLimits};
 pub use slices::Slices;

@@ -1,20 +1,30 @@
 //! Fetches a page's bytes a slice at a time, so that a large page takes little memory.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
 
-use super::{Data, Page, data::SMALL_READ, page::Part};
-use crate::{model::Position, streams::Failure};
+use super::{
+    Data, Page,
+    data::{Reading, SMALL_READ},
+    page::Part,
+};
+use crate::{
+    model::Position,
+    streams::{Failure, Permit},
+};
 
 /// Slices end at multiples of this, so that readers who started at different offsets share them.
 const SLICE: i64 = 1 << 20;
+/// A bucket is slow to answer, but takes many requests at once.
+const ARCHIVED_AHEAD: usize = 16;
 
 enum Slice {
     Ready(Bytes),
     /// In a task of its own: a reader that stalls stops polling, and would hold a database connection.
-    Loading(JoinHandle<Result<Bytes, Failure>>),
+    /// Also gives whether the bytes came from the bucket.
+    Loading(JoinHandle<Result<(Bytes, bool), Failure>>),
 }
 
 pub struct Slices {
@@ -23,23 +33,55 @@ pub struct Slices {
     /// The part that the next slice comes from, and how many of its bytes have been asked for.
     part: usize,
     taken: i64,
-    ahead: Option<Slice>,
+    /// All but the first count against the node's allowance for reading ahead.
+    ahead: VecDeque<(Slice, Option<Permit>)>,
+    is_archived: bool,
+}
+
+impl Drop for Slices {
+    fn drop(&mut self) {
+        for (slice, permit) in &self.ahead {
+            if let (Slice::Loading(task), Some(_)) = (slice, permit) {
+                task.abort();
+            }
+        }
+    }
 }
 
 impl Slices {
     pub(in crate::streams) fn new(data: Arc<Data>, page: Arc<Page>) -> Self {
-        Self { data, page, part: 0, taken: 0, ahead: None }
+        Self { data, page, part: 0, taken: 0, ahead: VecDeque::new(), is_archived: false }
     }
 
     /// Never an empty slice. After an error the page cannot be completed.
     pub async fn next(&mut self) -> Option<Result<Bytes, Failure>> {
-        let slice = self.ahead.take().or_else(|| self.start(false))?;
-        // The database works on the next slice while this one is sent.
-        self.ahead = self.start(true);
+        let slice = self.ahead.pop_front().map(|(slice, _)| slice).or_else(|| self.start(false))?;
+        self.read_ahead();
         Some(match slice {
             Slice::Ready(bytes) => Ok(bytes),
-            Slice::Loading(task) => task.await.unwrap_or(Err(Failure::Unavailable)),
+            Slice::Loading(task) => {
+                task.await.unwrap_or(Err(Failure::Unavailable)).map(|(bytes, is_archived)| {
+                    self.is_archived = is_archived;
+                    self.read_ahead();
+                    bytes
+                })
+            }
         })
+    }
+
+    /// The store works on the next slices while one is sent.
+    fn read_ahead(&mut self) {
+        while self.ahead.len() < if self.is_archived { ARCHIVED_AHEAD } else { 1 } {
+            let permit = match self.ahead.is_empty() {
+                true => None,
+                false => match self.data.read_ahead.try_take(SLICE as usize) {
+                    None => return,
+                    permit => permit,
+                },
+            };
+            let Some(slice) = self.start(true) else { return };
+            self.ahead.push_back((slice, permit));
+        }
     }
 
     fn start(&mut self, needs_room: bool) -> Option<Slice> {
@@ -80,19 +122,24 @@ impl Slices {
                 return Some((Slice::Ready(Bytes::copy_from_slice(small)), end));
             }
         }
-        let charge = move |bytes: Bytes| match permit {
-            Some(permit) => permit.attach(bytes),
-            None => bytes,
-        };
         let slice = match self.data.cached(head, start..end) {
-            Some(bytes) => Slice::Ready(charge(bytes)),
+            Some(bytes) => Slice::Ready(charged(bytes, permit)),
             None => {
-                let (data, head, planned_at) = (self.data.clone(), head.clone(), self.page.planned_at);
+                let (data, head, mut reading) =
+                    (self.data.clone(), head.clone(), Reading::new(self.page.planned_at, permit));
                 Slice::Loading(tokio::spawn(async move {
-                    data.read(&head, start..end, planned_at).await.map(charge)
+                    let bytes = data.read(&head, start..end, &mut reading).await?;
+                    Ok((charged(bytes, reading.permit), reading.was_archived))
                 }))
             }
         };
         Some((slice, end))
+    }
+}
+
+fn charged(bytes: Bytes, permit: Option<Permit>) -> Bytes {
+    match permit {
+        Some(permit) => permit.attach(bytes),
+        None => bytes,
     }
 }

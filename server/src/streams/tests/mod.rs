@@ -18,6 +18,7 @@ macro_rules! on_each_store {
     };
 }
 
+mod ages;
 mod model;
 mod pages;
 mod scenarios;
@@ -39,8 +40,12 @@ use crate::{
     server::open_store,
 };
 
-/// No ephemeral message leaves its window during a test. Only a restart drops them.
-const CONFIG: &str = r#"streams.rules = [{ glob = "**", window = { max_age = "1h", max_bytes = "1GiB" } }]"#;
+/// No ephemeral message leaves its window during a test. Only a restart drops them. Data is packed and archived only
+/// when a test does that, and no cache hides what the store has.
+const CONFIG: &str = r#"
+streams.rules = [{ glob = "**", window = { max_age = "1h", max_bytes = "1GiB" } }]
+packing.after = "never"
+limits.read_cache_bytes = 0"#;
 const LARGE_PAGE: PageLimits = PageLimits { bytes: 64 << 20, messages: 100_000, hold_unfinished: false };
 
 enum Place {
@@ -51,17 +56,27 @@ enum Place {
 struct Node {
     streams: Arc<Streams>,
     place: Place,
+    bucket: TempDir,
 }
 
 impl Node {
     async fn start(place: Place) -> Self {
+        Self::start_with(place, tempfile::tempdir().unwrap()).await
+    }
+
+    async fn start_with(place: Place, bucket: TempDir) -> Self {
         let mut config = Config::from_toml(CONFIG, "test").unwrap();
         match &place {
             Place::Directory(directory) => config.data_dir = Some(directory.path().into()),
             Place::Database(database) => config.database_url = Some(Secret(database.url().into())),
         }
         let store = open_store(&config).await.unwrap();
-        Self { streams: Streams::start(store, Arc::new(config), Arc::new(Metrics::new())), place }
+        let archive = Bucket::open(&url::Url::from_directory_path(bucket.path()).unwrap()).await.unwrap();
+        Self {
+            streams: Streams::start(store, Some(archive), Arc::new(config), Arc::new(Metrics::new())),
+            place,
+            bucket,
+        }
     }
 
     /// Loses the ephemeral messages, as a crash of the store does.
@@ -71,7 +86,7 @@ impl Node {
             database.execute("TRUNCATE tailwater.ephemeral").await;
         }
         self.look_restored().await;
-        Self::start(self.place).await
+        Self::start_with(self.place, self.bucket).await
     }
 
     /// Makes a PostgreSQL database seem to be in another run. SQLite is after each start.

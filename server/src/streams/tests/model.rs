@@ -81,7 +81,8 @@ impl Model {
     }
 
     fn body(&self, random: &mut Rng) -> (Vec<u8>, Vec<Vec<u8>>) {
-        let len = size(random);
+        // Now and then most of a segment, but not so much that it would take the queue for large writes.
+        let len = if random.u8(..60) == 0 { 200_000 } else { size(random) };
         let body = match self.content_type {
             JSON => {
                 let messages: Vec<_> = match random.u8(..8) {

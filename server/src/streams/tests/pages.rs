@@ -1,4 +1,4 @@
-//! Whatever was written and however it is paged, the pages join to the model's data.
+//! Whatever was written, wherever it is kept and however it is paged, the pages join to the model's data.
 
 use fastrand::Rng;
 use tailwater_conformance::eventually;
@@ -38,6 +38,9 @@ impl Family {
                 chosen = 0;
             }
             _ => streams[chosen].append(node, random).await,
+        }
+        if random.u8(..3) == 0 {
+            super::ages::age(node, streams, random).await;
         }
         read_somewhere(node, &streams[chosen], random).await;
     }
@@ -162,6 +165,13 @@ async fn pages_join_to_the_model(mut node: Node, content_type: &'static str) {
         }
     }
     collect_garbage(&node).await;
+    for kept in [
+        "chunks SET tick = tick",
+        "segments SET upto = upto WHERE data IS NULL",
+        "segments SET upto = upto WHERE data IS NOT NULL",
+    ] {
+        assert!(node.execute(&format!("UPDATE {kept}")).await >= 10, "too few {kept}");
+    }
     for Family { random, streams, .. } in &mut families {
         for model in streams {
             read_to_end(&node, model, Start::Beginning, None, random).await;

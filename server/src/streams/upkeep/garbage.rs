@@ -1,8 +1,13 @@
-//! Frees the rows of deleted streams and of trimmed data, except those that a fork can still read.
+//! Frees the rows and segments of deleted streams and of trimmed data, except those that a fork can still read.
 
 use std::ops::Range;
 
-use super::steps::{Found, ROWS_PER_STEP, STREAMS_PER_STEP, seconds};
+use foldhash::HashMap;
+
+use super::{
+    objects,
+    steps::{Found, ROWS_PER_STEP, STREAMS_PER_STEP},
+};
 use crate::{
     model::{Micros, Position, SECOND},
     store::{Due, Garbage, Store},
@@ -10,9 +15,19 @@ use crate::{
 };
 
 /// Lets a read that has just been planned finish.
-const GRACE: Micros = 2 * SECOND;
-/// After so many steps for one entry, those that have come due meanwhile get their turn.
-const STEPS_PER_TURN: usize = 50;
+pub(super) const GRACE: Micros = 2 * SECOND;
+/// For all the entries of a turn together.
+const ROWS_PER_ROUND: usize = 8192;
+/// After so many, the entries that have come due meanwhile get their turn.
+const ROUNDS_PER_TURN: usize = 25;
+
+/// A claimed entry, and what is left to do for it.
+struct Freeing {
+    claim: Garbage,
+    /// The last comes first.
+    ranges: Vec<Range<Position>>,
+    is_needed_by_forks: bool,
+}
 
 pub(super) fn how_soon(due: &Due) -> Option<Micros> {
     due.garbage.map(|wait| wait + GRACE).into_iter().chain(due.orphans).min()
@@ -29,43 +44,72 @@ pub(super) async fn collect(node: &Node) -> Result<Found, Failure> {
     }
 
     let due = store.claim_garbage(GRACE, STREAMS_PER_STEP).await?;
-    node.metrics.garbage_lag.set(seconds(due.iter().map(|(_, late)| *late).max()));
     let deleted = due.iter().filter(|(claim, _)| claim.position == Garbage::WHOLE_STREAM);
     let deleted: Vec<_> = deleted.map(|(claim, _)| claim.stream).collect();
     while !deleted.is_empty() && store.free_ephemeral(&deleted, ROWS_PER_STEP).await? >= ROWS_PER_STEP {}
 
-    let found = orphaned.is_some() || !due.is_empty();
-    for (claim, _) in due {
-        free(store, claim).await?;
+    let (was_full, mut left) = (due.len() == STREAMS_PER_STEP, Vec::new());
+    for (claim, has_forks) in due {
+        let needed = if has_forks { needed_by_forks(store, &claim).await? } else { Vec::new() };
+        left.push(Freeing {
+            ranges: ranges_between(&needed, &claim),
+            is_needed_by_forks: !needed.is_empty(),
+            claim,
+        });
     }
-    Ok(found)
+    for round in 0.. {
+        let mut finished = Vec::new();
+        for done in Vec::from_iter(left.extract_if(.., |entry| entry.ranges.is_empty())) {
+            match done.is_needed_by_forks {
+                true => store.put_off_garbage(&done.claim).await?,
+                false => finished.push(done.claim),
+            }
+        }
+        if !finished.is_empty() {
+            store.finish_garbage(&finished).await?;
+        }
+        if left.is_empty() || round == ROUNDS_PER_TURN {
+            break;
+        }
+        free(node, &mut left).await?;
+    }
+    // Each entry says where to go on.
+    if !left.is_empty() {
+        store.give_up_garbage(&Vec::from_iter(left.iter().map(|entry| entry.claim.clone())), GRACE).await?;
+    }
+    Ok(orphaned.is_some() || was_full || !left.is_empty())
 }
 
-/// Stops early if the claim is lost, or its turn is over. The entry then says where to go on.
-async fn free(store: &dyn Store, mut claim: Garbage) -> Result<(), Failure> {
-    let needed = needed_by_forks(store, &claim).await?;
-    let (mut from, mut steps) = (claim.freed_to, 0);
+/// One round for all entries. Drops those whose claim was lost.
+async fn free(node: &Node, entries: &mut Vec<Freeing>) -> Result<(), Failure> {
+    let next = entries.iter().filter_map(|entry| Some((entry.claim.clone(), entry.ranges.last()?.clone())));
+    let (each, look_every) = (ROWS_PER_ROUND / entries.len(), objects::look_every(&node.config));
+    let renewed = node.store.free(&Vec::from_iter(next), each, look_every).await?;
+    let mut renewed: HashMap<_, _> =
+        renewed.into_iter().map(|claim| ((claim.stream, claim.position), claim)).collect();
+    entries.retain_mut(|entry| {
+        let Some(claim) = renewed.remove(&(entry.claim.stream, entry.claim.position)) else { return false };
+        let rest = entry.ranges.pop().map(|range| claim.freed_to..range.end);
+        entry.ranges.extend(rest.filter(|rest| !rest.is_empty()));
+        entry.claim = claim;
+        true
+    });
+    Ok(())
+}
+
+/// What is left of the entry around the ranges that are `needed`, in reverse order.
+fn ranges_between(needed: &[Range<Position>], claim: &Garbage) -> Vec<Range<Position>> {
+    let (mut from, mut ranges) = (claim.freed_to, Vec::new());
     for kept in needed.iter().chain([&(claim.position..claim.position)]) {
-        while from < kept.start {
-            if steps == STEPS_PER_TURN {
-                return Ok(store.give_up_garbage(&claim, GRACE).await?);
-            }
-            let Some(renewed) = store.free(&claim, from..kept.start, ROWS_PER_STEP).await? else {
-                return Ok(());
-            };
-            (from, claim, steps) = (renewed.freed_to, renewed, steps + 1);
-        }
+        ranges.extend((from < kept.start).then_some(from..kept.start));
         from = from.max(kept.end);
     }
-    let done = if needed.is_empty() { store.finish_garbage(&claim) } else { store.put_off_garbage(&claim) };
-    Ok(done.await?)
+    ranges.reverse();
+    ranges
 }
 
 /// In order of their starts. A fork made from now on starts no earlier than the claim's position.
 async fn needed_by_forks(store: &dyn Store, claim: &Garbage) -> Result<Vec<Range<Position>>, Failure> {
-    if claim.position == Garbage::WHOLE_STREAM {
-        return Ok(Vec::new());
-    }
     let mut needed = store.inherited_ranges(claim.stream, ROWS_PER_STEP).await?;
     // Whatever lies past a full list may be needed too.
     if let Some(last) = needed.get_mut(ROWS_PER_STEP - 1) {

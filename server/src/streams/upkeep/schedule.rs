@@ -1,29 +1,58 @@
 //! Runs each kind of background work whenever it is due.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::timeout;
 
 use super::{
-    garbage, retention,
-    steps::{Found, Upkeep},
+    archiving, garbage, objects, packing, producers, retention,
+    steps::{self, Found, STEP_TIMEOUT, STREAMS_PER_STEP, Upkeep},
 };
 use crate::{
-    model::Micros,
-    store::Due,
+    model::{Micros, SECOND, Task},
+    store::{self, Due},
     streams::{failure::Failure, node::Node, read::Data, write::Writes},
 };
 
-const STEP_TIMEOUT: Duration = Duration::from_secs(60);
+/// While nodes have different rules, the queue follows each node's for this long in turn.
+const TURN_OF_RULES: Micros = 5 * SECOND;
 
 impl Upkeep {
     pub fn start(node: &Arc<Node>, data: &Arc<Data>, writes: &Arc<Writes>) -> Arc<Self> {
         let upkeep = Arc::new(Self::new(node, data, writes));
         upkeep.repeat(
             "reaping ended streams",
-            |_, due| due.ended,
-            |upkeep| async move { upkeep.reap().await },
+            |_, due| due.of(Task::Expiry),
+            |upkeep| async move { upkeep.take_turn(Task::Expiry, STREAMS_PER_STEP, steps::reap).await },
         );
+        upkeep.repeat(
+            "retention",
+            |_, due| due.of(Task::Retention),
+            |upkeep| async move { upkeep.take_turn(Task::Retention, STREAMS_PER_STEP, retention::trim).await },
+        );
+        upkeep.repeat(
+            "forgetting idle producers",
+            |_, due| due.of(Task::Producers),
+            |upkeep| async move { upkeep.take_turn(Task::Producers, STREAMS_PER_STEP, producers::forget).await },
+        );
+        upkeep.repeat(
+            "packing",
+            |_, due| due.sweep.or(due.of(Task::Packing)),
+            |upkeep| async move { packing::step(&upkeep).await },
+        );
+        upkeep.repeat(
+            "archiving",
+            |_, due| due.of(Task::Archiving),
+            |upkeep| async move { archiving::step(&upkeep).await },
+        );
+        if node.bucket.is_some() {
+            upkeep.repeat("tidying the archive", objects::how_soon, |upkeep| async move {
+                objects::step(&upkeep).await
+            });
+        }
         upkeep.repeat(
             "freeing deleted data",
             |_, due| garbage::how_soon(due),
@@ -39,7 +68,6 @@ impl Upkeep {
             |_, due| due.receipts,
             |upkeep| async move { upkeep.free_receipts().await },
         );
-        retention::start(&upkeep);
         upkeep
     }
 
@@ -54,19 +82,59 @@ impl Upkeep {
         let upkeep = self.clone();
         self.node.spawn(async move {
             loop {
-                match timeout(STEP_TIMEOUT, step(upkeep.clone())).await.unwrap_or(Err(Failure::Unavailable)) {
-                    Ok(true) => {
-                        tokio::task::yield_now().await;
-                        continue;
-                    }
-                    Ok(false) => {}
-                    Err(failure) => {
-                        tracing::debug!(%failure, "{what} failed and will be tried again");
-                        upkeep.node.metrics.upkeep_failures.increment(1);
+                upkeep.node.until_due(|due| how_soon(&upkeep, due)).await;
+                loop {
+                    match timeout(STEP_TIMEOUT, step(upkeep.clone()))
+                        .await
+                        .unwrap_or(Err(Failure::Unavailable))
+                    {
+                        Ok(true) => tokio::task::yield_now().await,
+                        Ok(false) => break,
+                        Err(failure) => {
+                            tracing::debug!(%failure, "{what} failed and will be tried again");
+                            break upkeep.node.metrics.upkeep_failures.increment(1);
+                        }
                     }
                 }
-                upkeep.node.until_due(|due| how_soon(&upkeep, due)).await;
             }
         });
+    }
+
+    /// Asks the store what is due, and has the queue follow this node's rules.
+    pub async fn poll(&self) -> store::Result<Due> {
+        let mut due = self.node.store.due().await?;
+        if due.rules.is_some_and(|rules| rules != self.rules) {
+            let polls = self.polls_under_other_rules.load(Relaxed);
+            if self.node.store.adopt_rules(self.rules, if polls == 0 { 0 } else { TURN_OF_RULES }).await? {
+                due.sweep = Some(0);
+            }
+            self.polls_under_other_rules.store(polls + 1, Relaxed);
+            if polls % 600 == 30 {
+                tracing::warn!(
+                    "another node has other settings for retention, producers, packing or archiving; \
+                     background work is slow until all nodes have the same"
+                );
+            }
+        }
+        self.report_lags(&due);
+        Ok(due)
+    }
+
+    fn report_lags(&self, due: &Due) {
+        let metrics = &self.node.metrics;
+        for (gauge, wait) in [
+            (&metrics.expiry_lag, due.of(Task::Expiry)),
+            (
+                &metrics.retention_lag,
+                due.of(Task::Retention).into_iter().chain(due.of(Task::Producers)).min(),
+            ),
+            (&metrics.packing_lag, due.of(Task::Packing)),
+            (&metrics.archiving_lag, due.of(Task::Archiving)),
+            (&metrics.objects_lag, due.of(Task::Objects).filter(|_| self.node.bucket.is_some())),
+            (&metrics.garbage_lag, due.garbage.map(|wait| wait + garbage::GRACE)),
+            (&metrics.sweep_lag, due.sweep),
+        ] {
+            gauge.set(Duration::from_micros(wait.unwrap_or(0).min(0).unsigned_abs()));
+        }
     }
 }

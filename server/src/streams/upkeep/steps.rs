@@ -1,53 +1,81 @@
 //! The smaller kinds of background work, and what all kinds share.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
+    time::Duration,
+};
 
 use foldhash::HashSet;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::turn::Turn;
 use crate::{
-    model::{Changes, Micros, Op, SECOND, StreamId, Window},
+    model::{Changes, Head, Op, Policy, StreamId, Window},
     streams::{failure::Failure, node::Node, read::Data, write::Writes},
 };
 
-pub(super) const STREAMS_PER_STEP: usize = 256;
+pub(super) const STREAMS_PER_STEP: usize = 512;
 pub(super) const ROWS_PER_STEP: usize = 2000;
+pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// Past this many streams, ephemeral rows that overflow their window are freed only when they are too old.
 const MAX_OVERFLOWING: usize = 100_000;
 
-/// Whether a step found work, so that another should follow at once.
+/// Whether a step has left work, so that another should follow at once.
 pub(super) type Found = bool;
-
-pub(super) fn seconds(span: Option<Micros>) -> f64 {
-    span.unwrap_or(0).max(0) as f64 / SECOND as f64
-}
 
 pub struct Upkeep {
     pub(super) node: Arc<Node>,
     pub(super) data: Arc<Data>,
     pub(super) writes: Arc<Writes>,
+    /// The fingerprint of this node's rules.
+    pub(super) rules: i64,
+    pub(super) polls_under_other_rules: AtomicU64,
+    /// Whether this node has written the database's marker in the bucket.
+    pub(super) has_marked: AtomicBool,
     /// Streams to which this node has just written ephemeral data, whose windows may be over their size.
     written: Mutex<HashSet<StreamId>>,
     /// Earlier groups of those, each with the time when its rows stop being safe from the size of the window.
     waiting: Mutex<VecDeque<(Instant, Vec<StreamId>)>>,
 }
 
+pub(super) async fn reap(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
+    let mut reaping = Vec::new();
+    for head in upkeep.node.store.heads_by_id(&turn.ids).await?.heads {
+        match head.expiry_due(turn.now) {
+            Some(due_at) if due_at <= turn.now => {
+                reaping.push(async move {
+                    (head.id(), upkeep.writes.submit(&head.spec.path, Op::Reap, None).await)
+                });
+            }
+            later => turn.again(head.id(), later),
+        }
+    }
+    for (stream, result) in join_all(reaping).await {
+        result.inspect_err(|failure| turn.failed(stream, failure)).ok();
+    }
+    Ok(())
+}
+
 impl Upkeep {
     pub(super) fn new(node: &Arc<Node>, data: &Arc<Data>, writes: &Arc<Writes>) -> Self {
-        let (written, waiting) = Default::default();
-        Self { node: node.clone(), data: data.clone(), writes: writes.clone(), written, waiting }
+        let (polls_under_other_rules, has_marked, written, waiting) = Default::default();
+        let (rules, node, data, writes) = (
+            node.config.rules.fingerprint(node.bucket.is_some()),
+            node.clone(),
+            data.clone(),
+            writes.clone(),
+        );
+        Self { node, data, writes, rules, polls_under_other_rules, has_marked, written, waiting }
     }
 
-    pub(super) async fn reap(&self) -> Result<Found, Failure> {
-        let ended = self.node.store.ended(STREAMS_PER_STEP).await?;
-        self.node.metrics.expiry_lag.set(seconds(ended.iter().map(|(_, late)| *late).max()));
-        for result in join_all(ended.iter().map(|(path, _)| self.writes.submit(path, Op::Reap, None))).await {
-            result?;
-        }
-        // Ending a fork may have left its source with none.
-        Ok(!ended.is_empty())
+    pub(super) fn policy(&self, head: &Head) -> &Policy {
+        self.node.config.rules.policy(&head.spec.path)
     }
 
     pub(super) async fn free_receipts(&self) -> Result<Found, Failure> {

@@ -2,6 +2,7 @@
 //! every round, and then reads back what it wrote.
 
 mod appends;
+mod archive;
 mod catch_up;
 mod chats;
 mod held_snapshot;
@@ -11,8 +12,10 @@ mod overload;
 mod producer;
 mod publish;
 mod scale;
+mod steady_chats;
 mod subscriptions;
 mod tokens;
+mod upkeep;
 
 use std::fmt;
 use std::time::Duration;
@@ -67,6 +70,14 @@ pub enum Workload {
     Subscriptions,
     /// From the COMMIT of a `tailwater.publish` to an SSE reader
     Publish,
+    /// The room that finished answers take as rows, packed and archived
+    Answers,
+    /// Reading 1 GiB from a bucket that is 30 ms away
+    ArchiveRead,
+    /// The cost of 1,000,000 idle streams, and how fast streams are trimmed and freed
+    Upkeep,
+    /// Chats at half their limit for --hold seconds, with packing and without
+    SteadyChats,
     /// Writes and reads with no snapshot, and after another transaction has held one for --hold seconds
     HeldSnapshot,
 }
@@ -83,6 +94,7 @@ impl Workload {
             Self::Chats => chats::run(bench).await,
             Self::LargeAppends => large_appends::run(bench).await,
             Self::HeldSnapshot => held_snapshot::run(bench).await,
+            Self::SteadyChats => steady_chats::run(bench).await,
             Self::Latency => appends::latency(bench).await,
             Self::FanOut => live::fan_out(bench).await,
             Self::CatchUp => catch_up::run(bench).await,
@@ -96,6 +108,9 @@ impl Workload {
             Self::ManyStreams => scale::many_streams(bench).await,
             Self::LargeStream => scale::large_stream(bench).await,
             Self::Subscriptions => subscriptions::run(bench).await,
+            Self::Answers => archive::answers(bench).await,
+            Self::ArchiveRead => archive::read(bench).await,
+            Self::Upkeep => upkeep::run(bench).await,
             Self::Publish => publish::run(bench).await,
         }
     }
@@ -109,6 +124,7 @@ impl Workload {
             Self::Chats => base + search * 3 * bench.rounds as u32,
             // Reading back takes longer after a longer hold.
             Self::HeldSnapshot => base * 2 + windows * 40 + search * 2 * bench.rounds as u32 + bench.hold * 2,
+            Self::SteadyChats => base + search + bench.hold * 2,
             _ => base + windows * 20,
         }
     }

@@ -1,4 +1,4 @@
-//! A stream as one slow writer leaves it, with a commit and so a row for each token.
+//! A stream as one slow writer leaves it, with a commit and so a row for each token, once it has been packed.
 
 use std::time::Instant;
 
@@ -24,11 +24,15 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     for server in &mut servers {
         if server.kind == Postgres {
             write(server, &path, text.chunks(TOKEN).take(real)).await?;
-            let stored = extend_in_database(server, real, tokens).await?;
+            extend_in_database(server, real, tokens).await?;
+            server.target().connect().await?.close_stream(&path).await?;
+            server.pack().await?;
+            let stored =
+                server.database()?.count("SELECT pg_total_relation_size('tailwater.segments')").await;
             let row = Row::new(format!("{name}, bytes stored per byte"), Postgres, Unit::Plain);
             bench.report.record(row, stored as f64 / text.len() as f64);
             bench.report.note(format!(
-                "On `postgres` each token has a row. The first {} were appended over HTTP, one at a time. SQL \
+                "On `postgres` each token had a row until it was packed. The first {} were appended over HTTP, one at a time. SQL \
                  added the rest in the same form, which was checked against the server's own rows.",
                 grouped(real)
             ));
@@ -53,7 +57,10 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
             let millis = start.elapsed().as_secs_f64() * 1000.0;
             ensure!(length == text.len(), "read {length} bytes of {}", text.len());
             let row = Row::new(format!("{name}, catch-up"), server.kind, Unit::Millis);
-            bench.report.record(row.reach((server.kind == Postgres).then_some(Reach::Under(1000.0))), millis);
+            bench.report.record(
+                row.against(Peer).reach((server.kind == Postgres).then_some(Reach::AtMostTimes(5.0))),
+                millis,
+            );
         }
     }
     for server in servers {
@@ -72,10 +79,10 @@ async fn write(server: &Server, path: &str, appends: impl Iterator<Item = &[u8]>
     Ok(())
 }
 
-/// Adds tokens to the database's only stream, and returns the size of its table with the index.
+/// Adds tokens to the database's only stream.
 ///
 /// A million commits, one after another, would take a quarter of an hour.
-async fn extend_in_database(server: &mut Server, real: usize, tokens: usize) -> Result<i64> {
+async fn extend_in_database(server: &mut Server, real: usize, tokens: usize) -> Result<()> {
     server.nodes[0].stop().await;
     let database = server.database()?;
     let rows = |from: usize, to: usize| {
@@ -102,9 +109,6 @@ async fn extend_in_database(server: &mut Server, real: usize, tokens: usize) -> 
             rows(real, tokens)
         ))
         .await;
-    // Autovacuum would have done so while a slow writer wrote, and would otherwise do so during a round.
-    database.execute("VACUUM ANALYZE tailwater.chunks").await;
-    let stored = database.count("SELECT pg_total_relation_size('tailwater.chunks')").await;
     server.nodes[0].restart().await;
-    Ok(stored)
+    Ok(())
 }

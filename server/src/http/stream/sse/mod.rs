@@ -116,7 +116,7 @@ impl Session {
         PageLimits { bytes: self.limits.bytes.min(self.event_bytes() as i64), ..self.limits }
     }
 
-    /// An error aborts the response, which happens only in the middle of an event.
+    /// An error aborts the response, which happens only in the middle of an event or for want of the archive.
     async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
         if let Some(event) = self.unfinished.take() {
             return Box::pin(self.continue_event(event, Vec::new())).await.map(Some);
@@ -133,6 +133,7 @@ impl Session {
             match self.next_event().await {
                 Ok(None) => {}
                 Ok(event) => return Ok(event),
+                Err(failure @ Failure::Archive(_)) => return Err(failure),
                 Err(failure @ (Failure::Refused(_) | Failure::Internal(_))) => {
                     return Ok(Some(self.fail(&failure.into())));
                 }

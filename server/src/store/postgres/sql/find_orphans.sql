@@ -6,6 +6,7 @@ WITH RECURSIVE search AS MATERIALIZED (
          SELECT after, 0 FROM search
          UNION ALL
          SELECT least((SELECT min(stream_id) FROM tailwater.chunks WHERE stream_id > owners.id),
+                      (SELECT min(stream_id) FROM tailwater.segments WHERE stream_id > owners.id),
                       (SELECT min(stream_id) FROM tailwater.producers WHERE stream_id > owners.id)), number + 1
          FROM owners WHERE id IS NOT NULL AND number < $1),
      went_on AS (
@@ -18,7 +19,8 @@ WITH RECURSIVE search AS MATERIALIZED (
          INSERT INTO tailwater.garbage (stream_id, position, due_at)
          SELECT owners.id, coalesce(s.start, 9223372036854775807), tailwater.micros(now()) FROM owners LEFT JOIN tailwater.streams s USING (id)
          WHERE number > 0 AND owners.id IS NOT NULL
-           AND (s.id IS NULL OR s.start >= (SELECT position + length(data) FROM tailwater.chunks
-                                            WHERE stream_id = s.id ORDER BY position LIMIT 1))
+           AND (s.id IS NULL OR s.start >= least(
+                   (SELECT position + length(data) FROM tailwater.chunks WHERE stream_id = s.id ORDER BY position LIMIT 1),
+                   (SELECT upto FROM tailwater.segments WHERE stream_id = s.id ORDER BY position LIMIT 1)))
          ON CONFLICT DO NOTHING RETURNING 1)
      SELECT (SELECT count(*) FROM queued) FROM search

@@ -1,24 +1,40 @@
--- Frees up to $6 rows of stream $1 between positions $4 and $5, and its producers too if the whole stream goes. Does
--- nothing unless the entry ($1, $2) still has the lease $3, which it renews for $7. The cursor moves by the rows that
--- were picked. Those that were deleted can be fewer, if another node is at the same work.
-WITH claim AS MATERIALIZED (
-         SELECT freed_producer, position = 9223372036854775807 AS is_whole FROM tailwater.garbage
-         WHERE stream_id = $1 AND position = $2 AND due_at = $3
-           AND (position < 9223372036854775807 OR (SELECT id FROM tailwater.streams WHERE id = $1) IS NULL)),
-     chunks AS MATERIALIZED (
-         SELECT ctid, position + length(data) AS upto FROM tailwater.chunks
-         WHERE EXISTS (SELECT FROM claim)
-           AND stream_id = $1 AND position >= $4 AND position < $5 AND position + length(data) <= $5
-         ORDER BY position LIMIT $6),
-     producers AS MATERIALIZED (
-         SELECT ctid, id FROM tailwater.producers
-         WHERE (SELECT is_whole FROM claim) AND stream_id = $1 AND id >= (SELECT freed_producer FROM claim)
-         ORDER BY id LIMIT $6),
-     freed_chunks AS (DELETE FROM tailwater.chunks WHERE ctid = ANY (ARRAY(SELECT ctid FROM chunks))),
-     freed_producers AS (DELETE FROM tailwater.producers WHERE ctid = ANY (ARRAY(SELECT ctid FROM producers)))
-     UPDATE tailwater.garbage SET
-         freed_to = CASE WHEN (SELECT count(*) FROM chunks) < $6 AND (SELECT count(*) FROM producers) < $6 THEN $5
-                         ELSE coalesce((SELECT max(upto) FROM chunks), $4) END,
-         freed_producer = coalesce((SELECT id FROM producers ORDER BY id DESC LIMIT 1), freed_producer),
-         due_at = $7 + tailwater.micros(now()) WHERE stream_id = $1 AND position = $2 AND due_at = $3
-     RETURNING stream_id, position, freed_to, due_at
+-- For each entry ($1, $2) that still has the lease in $3, frees up to $6 rows and $7 segments between the positions in $4
+-- and $5, and producers too if the whole stream goes. Renews the lease for $8, and queues the objects that lose segments
+-- for the next multiple of $9.
+--
+-- The cursor moves only to the first thing that was picked, since packing or archiving may have replaced it meanwhile.
+-- So an entry is done when a step finds nothing.
+WITH picked AS MATERIALIZED (
+         SELECT g.ctid AS entry, claim.lease, chunks.ctids AS chunks, segments.ctids AS segments, producers.ctids AS producers,
+                CASE WHEN producers.last IS NULL THEN least(chunks.first, segments.first, claim.upto) ELSE claim.start END AS freed_to,
+                coalesce(producers.last, g.freed_producer) AS freed_producer
+         FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[]) AS claim (id, position, lease, start, upto),
+         LATERAL (SELECT ctid, freed_producer, position = 9223372036854775807 AS is_whole FROM tailwater.garbage
+                  WHERE stream_id = claim.id AND position = claim.position AND due_at + 0 = claim.lease
+                    AND (position < 9223372036854775807 OR (SELECT id FROM tailwater.streams WHERE id = claim.id) IS NULL)
+                  OFFSET 0) AS g,
+         LATERAL (SELECT array_agg(ctid) AS ctids, min(position) AS first FROM (
+                      SELECT ctid, position FROM tailwater.chunks
+                      WHERE stream_id = claim.id AND position >= claim.start AND position < claim.upto
+                        AND position + length(data) <= claim.upto
+                      ORDER BY position LIMIT $6) AS found) AS chunks,
+         LATERAL (SELECT array_agg(ctid) AS ctids, min(position) AS first FROM (
+                      SELECT ctid, position FROM tailwater.segments
+                      WHERE stream_id = claim.id AND position >= claim.start AND position < claim.upto AND upto <= claim.upto
+                      ORDER BY position LIMIT $7) AS found) AS segments,
+         LATERAL (SELECT array_agg(ctid) AS ctids, (array_agg(id))[count(*)::int] AS last FROM (
+                      SELECT ctid, id FROM tailwater.producers
+                      WHERE g.is_whole AND stream_id = claim.id AND id >= g.freed_producer
+                      ORDER BY id LIMIT $6) AS found) AS producers),
+     freed_chunks AS (DELETE FROM tailwater.chunks WHERE ctid = ANY (ARRAY(SELECT unnest(chunks) FROM picked))),
+     freed_producers AS (DELETE FROM tailwater.producers WHERE ctid = ANY (ARRAY(SELECT unnest(producers) FROM picked))),
+     freed_segments AS (DELETE FROM tailwater.segments WHERE ctid = ANY (ARRAY(SELECT unnest(segments) FROM picked))
+                        RETURNING object_id),
+     queued AS (INSERT INTO tailwater.work AS w (id, task, due_at)
+                SELECT DISTINCT object_id, 5, (tailwater.micros(now()) / $9 + 1) * $9 FROM freed_segments
+                WHERE object_id IS NOT NULL ORDER BY object_id
+                ON CONFLICT (id, task, due_at) DO UPDATE SET lease = 0 WHERE w.lease <> 0)
+UPDATE tailwater.garbage g
+SET freed_to = picked.freed_to, freed_producer = picked.freed_producer, due_at = $8 + tailwater.micros(now())
+FROM picked WHERE g.ctid = picked.entry AND g.due_at + 0 = picked.lease
+RETURNING g.stream_id, g.position, g.freed_to, g.due_at

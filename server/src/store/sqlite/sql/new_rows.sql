@@ -5,6 +5,6 @@ SELECT position, tick, messages, committed_at, bounds, iif(position + length(dat
 FROM json_each($1) AS seen
 CROSS JOIN streams s ON s.id = value ->> 0
 LEFT JOIN chunks ON chunks.rowid IN (
-    SELECT rowid FROM chunks WHERE stream_id = s.id AND position >= value ->> 1 AND position < (value ->> 1) + $2
-    ORDER BY position LIMIT $3)
+    SELECT rowid FROM chunks WHERE stream_id = s.id AND position >= value ->> 1
+    ORDER BY position LIMIT min($2, $3))
 ORDER BY seen.key, position

@@ -1,14 +1,15 @@
 -- Inserts or rewrites the heads in the JSON array $1.
 INSERT INTO streams (
     id, version, tail, tail_tick, tail_messages, start, start_tick, start_messages, oldest_at, ephemeral_bytes, forks,
-    boot, deadline, closed, closed_by, history, has_producer_rows, stream_seq, producer, path, content_type,
+    boot, deadline, closed, closed_by, history, has_producer_rows, stream_seq, producer, is_queued, path, content_type,
     ephemeral, created_at, ttl_seconds, expires_at, lifetime_implied, source_id, source_path, fork_position,
     fork_anchor, fork_sub_offset, lineage)
 SELECT value ->> 'id', value ->> 'version', value ->> 'tail', value ->> 'tail_tick', value ->> 'tail_messages',
        value ->> 'start', value ->> 'start_tick', value ->> 'start_messages', value ->> 'oldest_at',
        value ->> 'ephemeral_bytes', value ->> 'forks', value ->> 'boot', value ->> 'deadline', value ->> 'closed',
        unhex(value ->> 'closed_by'), unhex(value ->> 'history'), value ->> 'has_producer_rows',
-       unhex(value ->> 'stream_seq'), unhex(value ->> 'producer'), value ->> 'path', value ->> 'content_type',
+       unhex(value ->> 'stream_seq'), unhex(value ->> 'producer'), value ->> 'is_queued',
+       value ->> 'path', value ->> 'content_type',
        value ->> 'ephemeral', value ->> 'created_at', value ->> 'ttl_seconds', value ->> 'expires_at',
        value ->> 'lifetime_implied', value ->> 'source_id', value ->> 'source_path', value ->> 'fork_position',
        value ->> 'fork_anchor', value ->> 'fork_sub_offset', unhex(value ->> 'lineage')
@@ -20,4 +21,4 @@ ON CONFLICT (id) DO UPDATE SET
     ephemeral_bytes = excluded.ephemeral_bytes, forks = excluded.forks, boot = excluded.boot,
     deadline = excluded.deadline, closed = excluded.closed, closed_by = excluded.closed_by,
     history = excluded.history, has_producer_rows = excluded.has_producer_rows, stream_seq = excluded.stream_seq,
-    producer = excluded.producer
+    producer = excluded.producer, is_queued = excluded.is_queued
