@@ -167,9 +167,10 @@ impl Node {
         self.process.signal(Signal::CONT);
     }
 
-    /// Where SQLite is kept when no store was named.
+    /// Where SQLite is kept.
     pub fn data_dir(&self) -> PathBuf {
-        self.process.dir().join("tailwater-data")
+        let named = self.settings.args.iter().skip_while(|arg| *arg != "--data-dir").nth(1);
+        self.process.dir().join(named.map_or("tailwater-data".as_ref(), OsString::as_os_str))
     }
 
     pub fn pid(&self) -> u32 {

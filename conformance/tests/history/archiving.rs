@@ -50,7 +50,7 @@ async fn small_streams_share_an_object_and_a_large_one_has_its_own(setup: Setup)
     }
     let reads = bucket.reads();
     assert!(server.stream("large", BINARY).bytes().await == large);
-    assert_eq!(bucket.reads(), reads + 5);
+    assert_eq!(bucket.reads(), reads + 4);
 
     let (source, fork) = (server.stream("answers/5", JSON), server.stream("fork", JSON));
     let start = source.get("offset=-1&limit=1").await.offset();

@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt;
 use object_store::ObjectStoreExt;
-use tailwater_conformance::{BINARY, Bucket, Setup, TEXT, Trouble, eventually};
+use tailwater_conformance::{AT_ONCE, BINARY, Bucket, HURRY, JSON, Setup, TEXT, Trouble, eventually};
 
 use crate::kit::{UNARCHIVED, archiving, finished, metric, noise, until_archived, until_rows};
 
@@ -61,4 +61,41 @@ async fn a_read_that_has_begun_is_aborted_and_never_short() {
     while let Ok(event) = sse.try_block().await {
         assert!(event.is_some_and(|event| event.name != "control" || !event.says("upToDate")));
     }
+}
+
+#[tokio::test]
+async fn the_recent_part_of_an_archived_stream_is_read_and_other_streams_are_trimmed() {
+    let bucket = Bucket::start().await;
+    let mut server = archiving(Setup::Postgres, &bucket, "").await;
+    let (chat, log) = (server.create("chat", JSON).await, server.create("log", TEXT).await);
+    chat.append(format!("{:?}", vec![7; 200_000])).await;
+    let start = log.append("old ").await;
+    let tail = log.append("older").await;
+    until_archived(&server).await;
+
+    bucket.set_trouble(Trouble::Hanging);
+    let rules = "streams.rules = [{ name = 'log', retention.max_bytes = 8 }, { name = 'new', retention.max_bytes = 1 }]";
+    server.restart_with(&format!("{AT_ONCE}database_wait = '1h'\n{rules}")).await;
+    let (chat, log, new) = (chat.via(&server), log.via(&server), server.create("new", TEXT).await);
+    let recent = Vec::from_iter((0..20).map(|number| format!("{number:01000}")));
+    for message in &recent {
+        chat.append(format!("{message:?}")).await;
+    }
+    for count in [1, 10, 20] {
+        assert_eq!(chat.get(&format!("last={count}")).await.expect(200).messages(), recent[20 - count..]);
+    }
+    let mut sse = log.sse(&tail).await;
+    log.append("!").await;
+    assert_eq!(sse.next_data().await.0.data, "!");
+
+    new.append("a").await;
+    new.append("b").await;
+    eventually("it is trimmed", async || new.text().await == "b").await;
+    bucket.set_trouble(Trouble::None);
+    eventually("the archived one is trimmed too", async || {
+        server.execute(HURRY).await;
+        log.text().await == "older!"
+    })
+    .await;
+    log.get(&format!("offset={start}")).await.expect(200);
 }

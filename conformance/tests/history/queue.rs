@@ -40,18 +40,19 @@ async fn two_nodes_do_each_piece_of_work_once_and_then_leave_the_streams_alone()
 #[tokio::test]
 async fn the_lag_counts_from_when_work_came_due_also_while_it_fails() {
     let server = Deployment::with_config(Setup::Postgres, "packing.after = '1h'").await;
+    until_rows(&server, "sweep WHERE rules >= 0 AND after IS NULL", 1).await;
     server.execute("ALTER TABLE tailwater.segments ADD CONSTRAINT never CHECK (false)").await;
     let stream = server.create("log", TEXT).await;
-    stream.append("x").await;
-    stream.close().await;
+    stream.append("x".repeat(80_000)).await;
     server.execute("UPDATE tailwater.work SET due_at = due_at - 7200000000").await;
     let lag = async || metric(&server, r#"upkeep_lag_seconds{task="packing"}"#).await;
     eventually("packing fails", async || metric(&server, "upkeep_failures_total").await > 0.0).await;
     assert!(lag().await >= 3600.0);
+    assert_eq!(server.rows("work").await, 1);
 
     server
         .execute("ALTER TABLE tailwater.segments DROP CONSTRAINT never; UPDATE tailwater.work SET lease = 0")
         .await;
     eventually("the lag is gone", async || lag().await == 0.0).await;
-    assert_eq!((server.rows("chunks").await, stream.text().await), (0, "x".into()));
+    assert_eq!((server.rows("chunks").await, stream.text().await.len()), (1, 80_000));
 }

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 
-use super::{Batch, Head, Mark, Micros, Offset, Position, Refusal, StreamId, StreamPath, Task, Verdict};
+use super::{
+    Batch, Change, Head, Mark, Micros, Offset, Position, Refusal, StreamId, StreamPath, Task, Verdict,
+};
 
 /// A new start for a stream, found by retention from an earlier look at its head.
 #[derive(Debug, Clone, Copy)]
@@ -126,8 +128,10 @@ impl Batch<'_> {
                 if !self.holds(&source) {
                     return Err(Verdict::AlsoNeeds(source));
                 }
-                if let Some(source) = self.head_mut(&source) {
-                    source.forks -= 1;
+                let now = self.moment.now;
+                if let Some(Change { head, work, .. }) = self.change(&source) {
+                    head.forks -= 1;
+                    work.extend((head.forks == 0 && head.has_ended(now)).then_some((Task::Expiry, now)));
                 }
             }
             let change = self.streams.insert(path.clone(), None).flatten();

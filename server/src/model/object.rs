@@ -1,6 +1,6 @@
 //! When an object in the bucket is rewritten, and when it may be deleted.
 
-use super::{Micros, Moment, SECOND};
+use super::{Micros, Moment, SECOND, round_up};
 
 /// Random, and above zero.
 pub type ObjectId = i64;
@@ -65,9 +65,15 @@ pub struct Marker {
 }
 
 impl Marker {
-    pub const INTERVAL: Micros = 600 * SECOND;
+    const INTERVAL: Micros = 600 * SECOND;
     /// Long enough for another database that is running to have written the marker several times.
     const WATCH: Micros = 6 * Self::INTERVAL;
+
+    /// When to write it next. Each database has times of its own, or two could keep missing each other's writes.
+    pub fn next_due(moment: Moment) -> Micros {
+        let offset = moment.boot.rem_euclid(Self::INTERVAL);
+        round_up(moment.now + offset, Self::INTERVAL) - offset
+    }
 
     /// `found` is what the marker in the bucket says.
     pub fn shows_another_database(&self, found: Option<i64>) -> bool {

@@ -34,8 +34,8 @@ pub struct Layout {
     /// The head needs the rows from here on, until the stream is closed or at rest.
     pub packable_to: Position,
     pub last_segment: Option<Segment>,
-    /// The `newest_at` of the first segment that is still in the database.
-    pub unarchived_at: Option<Micros>,
+    /// The position and the `newest_at` of the first segment that is still in the database.
+    pub unarchived: Option<(Position, Micros)>,
     pub has_producer_rows: bool,
 }
 

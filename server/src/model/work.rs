@@ -83,11 +83,13 @@ impl Change {
     pub(super) fn queue_work(&mut self, rules: &Rules, now: Micros) {
         let Self { before, head, work, .. } = self;
         let policy = rules.policy(&head.spec.path);
+        if before.is_none() {
+            work.extend(head.expiry_due(now).map(|due_at| (Task::Expiry, due_at)));
+        }
         let mut add_if_sooner = |task, before: Option<&Head>, due: &dyn Fn(&Head) -> Option<Micros>| {
             let is_sooner = |after: &Micros| before.and_then(due).is_none_or(|before| *after < before);
             work.extend(due(head).filter(is_sooner).map(|due_at| (task, due_at)));
         };
-        add_if_sooner(Task::Expiry, before.as_ref(), &|head| head.expiry_due(now));
         add_if_sooner(Task::Producers, before.as_ref(), &|head| head.producers_due(policy, false, now));
         // Retention stops looking at a quiet stream whose last append alone is over the limit.
         let watched = before.as_ref().filter(|before| before.is_queued || !before.is_over_size(policy));

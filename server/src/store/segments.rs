@@ -149,7 +149,7 @@ pub(super) fn layout(row: &impl Fields) -> Result<Layout> {
         stream: number(0)?,
         rows,
         packable_to: number(5)?,
-        unarchived_at: row.maybe_int(AFTER_SEGMENT + 6)?,
-        has_producer_rows: row.flag(AFTER_SEGMENT + 7)?,
+        unarchived: row.maybe_int(AFTER_SEGMENT + 6)?.zip(row.maybe_int(AFTER_SEGMENT + 7)?),
+        has_producer_rows: row.flag(AFTER_SEGMENT + 8)?,
     })
 }

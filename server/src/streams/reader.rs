@@ -96,8 +96,10 @@ impl Reader {
 
     /// The durable byte before the reader's place, if it is still kept.
     pub async fn previous_byte(&self) -> Result<Option<u8>, Failure> {
-        let range = self.head.start.position.max(self.at.position - 1)..self.at.position;
-        Ok(self.data.peek(&self.head, range).await?.pop())
+        match self.head.start.position < self.at.position {
+            true => self.data.byte_at(&self.head, self.at.position - 1).await,
+            false => Ok(None),
+        }
     }
 
     /// From now on the reader sees new appends, and keeps the stream alive.

@@ -49,6 +49,16 @@ fn expiry_is_queued_at_creation_and_when_the_last_fork_has_gone() {
 }
 
 #[test]
+fn a_source_that_is_reaped_together_with_its_last_fork_is_queued_again() {
+    let mut world = World::new("");
+    world.create("s", lasting(Lifetime::Until(NOW + 1))).unwrap();
+    world.create("fork", world.fork_of("s")).unwrap();
+    world.moment.now += SECOND;
+    world.batch(&[("s", Op::Reap), ("fork", Op::Reap)]);
+    assert_eq!((world.queued(), world.heads.len()), (vec![(Task::Expiry, 0)], 1));
+}
+
+#[test]
 fn retention_is_queued_when_it_comes_due_sooner() {
     let mut world =
         World::new("streams.rules = [{ glob = '*', retention = { max_age = '1h', max_bytes = 2 } }]");
@@ -91,7 +101,7 @@ fn a_busy_stream_is_packed_behind_its_tail_once_that_is_worthwhile() {
             rows,
             packable_to: 99_000,
             last_segment: None,
-            unarchived_at: None,
+            unarchived: None,
             has_producer_rows: false,
         };
         let packing = Packing { is_on, ..Packing::default() };

@@ -47,8 +47,8 @@ async fn packed_rows_are_found_and_read_in_their_segments(mut subject: Subject) 
     let layout = subject.layout(stream).await;
     assert_eq!((layout.rows.map(|rows| rows.position), layout.packable_to), (Some(end), end));
     assert_eq!(
-        (layout.last_segment, layout.unarchived_at),
-        (Some(second.0.clone()), Some(first.0.newest_at))
+        (layout.last_segment, layout.unarchived),
+        (Some(second.0.clone()), Some((0, first.0.newest_at)))
     );
 }
 

@@ -2,11 +2,18 @@
 
 use async_trait::async_trait;
 
-use super::{shared::Postgres, statements::bind_columns};
+use super::{pool::Query, shared::Postgres, statements::bind_columns};
 use crate::{
     model::{Micros, Task, Work},
     store::{Claim, Queue, Result},
 };
+
+/// A statement whose first three parameters are the keys of these entries.
+fn about<'q>(entries: &[Work], sql: &'static str) -> Query<'q> {
+    bind_columns!(sqlx::query(sql), entries.iter(), |it| Some(it.id), |it| Some(it.task as i64), |it| Some(
+        it.due_at
+    ))
+}
 
 #[async_trait]
 impl Queue for Postgres {
@@ -17,21 +24,14 @@ impl Queue for Postgres {
     }
 
     async fn schedule(&self, entries: &[Work]) -> Result<()> {
-        let query = bind_columns!(
-            sqlx::query(include_str!("sql/schedule_work.sql")),
-            entries.iter(),
-            |entry| Some(entry.id),
-            |entry| Some(entry.task as i64),
-            |entry| Some(entry.due_at),
-        );
-        self.pool.upkeep(query).await.map(drop)
+        self.pool.upkeep(about(entries, include_str!("sql/schedule_work.sql"))).await.map(drop)
     }
 
     async fn finish(&self, claim: &Claim) -> Result<()> {
-        let Some(first) = claim.entries.first() else { return Ok(()) };
-        let query = sqlx::query(include_str!("sql/finish_work.sql"));
-        let query = bind_columns!(query, claim.entries.iter(), |entry| Some(entry.id));
-        self.pool.upkeep(query.bind(first.task as i64).bind(claim.until)).await.map(drop)
+        self.pool
+            .upkeep(about(&claim.entries, include_str!("sql/finish_work.sql")).bind(claim.until))
+            .await
+            .map(drop)
     }
 
     async fn adopt_rules(&self, rules: i64, turn: Micros) -> Result<bool> {

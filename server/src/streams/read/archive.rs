@@ -10,8 +10,8 @@ use crate::{
     streams::{Failure, Permit, failure::off_thread},
 };
 
-/// How many reads may be using the bucket. Each holds about a slice, which the budget for responses does not count.
-pub(super) const BUCKET_READS: usize = 32;
+/// How many reads may be using the bucket. Each holds its frames twice for a moment, beside what a budget counts.
+pub(super) const BUCKET_READS: usize = 64;
 /// For one of them whose segments lie in several objects.
 const CONCURRENT_REQUESTS: usize = 4;
 

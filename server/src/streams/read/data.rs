@@ -33,6 +33,8 @@ pub(super) const SMALL_READ: usize = 32 << 10;
 /// other data at its positions, so its further slices are checked against the stream's history.
 const HEAD_TRUST: Duration = Duration::from_millis(250);
 
+const OPTIONAL_WAIT: Duration = Duration::from_millis(500);
+
 const HEADS_PER_QUERY: usize = 1024;
 /// Fewer, since each may bring a segment's index.
 const PLACES_PER_QUERY: usize = 128;
@@ -47,15 +49,16 @@ pub struct Found {
 /// What a read of a range needs and learns, beside the bytes.
 pub(super) struct Reading {
     pub planned_at: Instant,
-    /// The range's share of the budget, if it has one. It is given back while the bucket is waited for, so that a slow
-    /// bucket takes nothing from other reads.
-    pub permit: Option<Permit>,
+    /// The range's share of a budget, if it has one, and whether that is the budget for archived data.
+    pub permit: Option<(Permit, bool)>,
+    /// The caller does without the bytes if the bucket is slow to give them.
+    pub is_optional: bool,
     pub was_archived: bool,
 }
 
 impl Reading {
-    pub fn new(planned_at: Instant, permit: Option<Permit>) -> Self {
-        Self { planned_at, permit, was_archived: false }
+    pub fn new(planned_at: Instant, permit: Option<(Permit, bool)>) -> Self {
+        Self { planned_at, permit, is_optional: false, was_archived: false }
     }
 }
 
@@ -65,8 +68,8 @@ pub struct Data {
     pub(super) wait: Duration,
     /// For bytes on their way to readers.
     pub budget: Budget,
-    /// How much of that may be fetched from the bucket far ahead of its readers.
-    pub(super) read_ahead: Budget,
+    /// The same for archived bytes. Apart, so that a slow bucket takes nothing from other reads.
+    pub(super) archive_budget: Budget,
     pub(super) bucket_reads: Budget,
     pub(super) cache: Cache,
     demand: Demand,
@@ -107,7 +110,7 @@ impl Data {
             bucket: node.bucket.clone(),
             wait: node.config.database_wait,
             budget: Budget::new(budget),
-            read_ahead: Budget::new(budget / 2),
+            archive_budget: Budget::new(limits.read_buffer_bytes.max(16 << 20)),
             bucket_reads: Budget::new(BUCKET_READS),
             cache: cache::with_capacity(limits.read_cache_bytes as u64),
             demand: Demand::new(limits.read_cache_bytes as u64),
@@ -142,7 +145,17 @@ impl Data {
 
     /// The row that holds the byte at `position`, or did before it was packed. An ancestor's may reach past the fork point.
     pub async fn chunk_at(&self, head: &Head, position: Position) -> Result<ChunkIndex, Failure> {
-        let mut row = match self.holding(head, position).await? {
+        self.row_in(head, position, self.holding(head, position).await?).await
+    }
+
+    /// [`Self::chunk_at`], given what holds the position.
+    pub(super) async fn row_in(
+        &self,
+        head: &Head,
+        position: Position,
+        found: Located,
+    ) -> Result<ChunkIndex, Failure> {
+        let mut row = match found {
             Located::Row(row) => row,
             Located::Segment(segment, stored) => {
                 let index = Box::pin(self.index(segment, stored)).await?;
@@ -166,6 +179,15 @@ impl Data {
             start = end;
         }
         Ok(bytes)
+    }
+
+    /// `None` also if it is archived and the bucket does not give it promptly, which must not keep a reader from newer data.
+    pub async fn byte_at(&self, head: &Head, position: Position) -> Result<Option<u8>, Failure> {
+        let mut reading = Reading { is_optional: true, ..Reading::new(Instant::now(), None) };
+        match self.read(head, position..position + 1, &mut reading).await {
+            Err(Failure::Archive(_) | Failure::Overloaded(_)) => Ok(None),
+            read => Ok(read?.first().copied()),
+        }
     }
 
     /// All of `range`, which one stream must hold. Readers who ask at once share a query.
@@ -228,18 +250,28 @@ impl Data {
             segments.iter().filter_map(|(segment, _)| Some((segment.clone(), segment.frame.clone()?)));
         let (archived, mut fetched) = (Vec::from_iter(archived), Vec::new());
         if !archived.is_empty() {
-            let had_permit = reading.permit.take().is_some();
-            let _place = self.bucket_place().await?;
-            // The rest of a segment that is read in part is likely to be asked for next.
-            fetched =
-                self.fetch(&archived, |it| it.range.start < range.start || range.end < it.range.end).await?;
-            if had_permit {
-                let room =
-                    timeout(self.wait, self.budget.take(bytes.len() + (range.end - range.start) as usize))
-                        .await;
-                reading.permit =
-                    Some(room.ok().flatten().ok_or(Failure::Overloaded("its memory for responses is full"))?);
-            }
+            let keep = |it: &Segment| it.range.start < range.start || range.end < it.range.end;
+            let (is_optional, len) = (reading.is_optional, bytes.len() + (range.end - range.start) as usize);
+            let fetch = async {
+                if reading.permit.take_if(|(_, is_for_archive)| !*is_for_archive).is_some()
+                    && len > SMALL_READ
+                {
+                    let room = timeout(self.wait, self.archive_budget.take(len)).await.ok().flatten();
+                    reading.permit = Some((
+                        room.ok_or(Failure::Overloaded("its memory for archived data is full"))?,
+                        true,
+                    ));
+                }
+                let _place = self.bucket_place().await?;
+                // The rest of a segment that is read in part is likely to be asked for next.
+                self.fetch(&archived, keep).await
+            };
+            fetched = match is_optional {
+                true => timeout(OPTIONAL_WAIT, fetch)
+                    .await
+                    .unwrap_or(Err(Failure::Overloaded("the archive is slow")))?,
+                false => fetch.await?,
+            };
             reading.was_archived = true;
         }
 

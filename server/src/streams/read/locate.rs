@@ -9,7 +9,7 @@ use crate::{
         indexed_rows,
     },
     store::Located,
-    streams::Failure,
+    streams::{Failure, failure::patiently},
 };
 
 impl Data {
@@ -80,7 +80,8 @@ impl Data {
             }
             let guess = i128::from(bytes) * i128::from(ordinal - low.messages) / i128::from(messages);
             let position = low.position + if step < 3 || step % 2 == 0 { guess as i64 } else { bytes / 2 };
-            let row = self.chunk_at(head, position).await?;
+            let (position, found) = self.sparing_the_bucket(head, position..high.position).await?;
+            let row = self.row_in(head, position, found).await?;
             let end = row.floor(head.holder(position).end);
             if ordinal < row.start.messages {
                 high = row.start;
@@ -91,6 +92,29 @@ impl Data {
             }
         }
         Err(Failure::Vanished)
+    }
+
+    /// What holds the start of `range`, or if that is archived, the first position in it that is still in the database.
+    /// So a search for recent data never needs the bucket.
+    async fn sparing_the_bucket(
+        &self,
+        head: &Head,
+        range: Range<Position>,
+    ) -> Result<(Position, Located), Failure> {
+        let found = (range.start, self.holding(head, range.start).await?);
+        let mut next = found.clone();
+        while matches!(&next.1, Located::Segment(segment, _) if segment.frame.is_some()) {
+            let (holder, ids) = (head.holder(next.0), [head.holder(next.0).id]);
+            let layout = patiently(self.wait, || self.store.layouts(&ids)).await?.pop();
+            let recent =
+                layout.and_then(|it| it.unarchived.map(|(at, _)| at).or(it.rows.map(|rows| rows.position)));
+            let position = recent.filter(|at| *at > next.0).map_or(holder.end, |at| at.min(holder.end));
+            if position >= range.end {
+                return Ok(found);
+            }
+            next = (position, self.holding(head, position).await?);
+        }
+        Ok(next)
     }
 
     /// The part that this stream holds of the append around the byte at `position`.

@@ -12,13 +12,14 @@ use super::{
 };
 use crate::{
     model::Position,
-    streams::{Failure, Permit},
+    streams::{Budget, Failure, Permit},
 };
 
 /// Slices end at multiples of this, so that readers who started at different offsets share them.
 const SLICE: i64 = 1 << 20;
-/// A bucket is slow to answer, but takes many requests at once.
-const ARCHIVED_AHEAD: usize = 16;
+/// A bucket is slow to answer, so it is asked for more at a time, and for several slices at once.
+const ARCHIVED_SLICE: i64 = 4 << 20;
+const ARCHIVED_AHEAD: usize = 8;
 
 enum Slice {
     Ready(Bytes),
@@ -33,15 +34,15 @@ pub struct Slices {
     /// The part that the next slice comes from, and how many of its bytes have been asked for.
     part: usize,
     taken: i64,
-    /// All but the first count against the node's allowance for reading ahead.
-    ahead: VecDeque<(Slice, Option<Permit>)>,
+    ahead: VecDeque<Slice>,
+    /// Whether the last slice that was loaded came from the bucket, so that the next ones likely will.
     is_archived: bool,
 }
 
 impl Drop for Slices {
     fn drop(&mut self) {
-        for (slice, permit) in &self.ahead {
-            if let (Slice::Loading(task), Some(_)) = (slice, permit) {
+        for slice in self.ahead.iter().filter(|_| self.is_archived) {
+            if let Slice::Loading(task) = slice {
                 task.abort();
             }
         }
@@ -55,7 +56,7 @@ impl Slices {
 
     /// Never an empty slice. After an error the page cannot be completed.
     pub async fn next(&mut self) -> Option<Result<Bytes, Failure>> {
-        let slice = self.ahead.pop_front().map(|(slice, _)| slice).or_else(|| self.start(false))?;
+        let slice = self.ahead.pop_front().or_else(|| self.start(false))?;
         self.read_ahead();
         Some(match slice {
             Slice::Ready(bytes) => Ok(bytes),
@@ -71,16 +72,12 @@ impl Slices {
 
     /// The store works on the next slices while one is sent.
     fn read_ahead(&mut self) {
-        while self.ahead.len() < if self.is_archived { ARCHIVED_AHEAD } else { 1 } {
-            let permit = match self.ahead.is_empty() {
-                true => None,
-                false => match self.data.read_ahead.try_take(SLICE as usize) {
-                    None => return,
-                    permit => permit,
-                },
-            };
+        let has_room = |budget: &Budget| budget.free() > budget.used();
+        while self.ahead.is_empty()
+            || (self.is_archived && self.ahead.len() < ARCHIVED_AHEAD && has_room(&self.data.archive_budget))
+        {
             let Some(slice) = self.start(true) else { return };
-            self.ahead.push_back((slice, permit));
+            self.ahead.push_back(slice);
         }
     }
 
@@ -107,9 +104,13 @@ impl Slices {
         needs_room: bool,
     ) -> Option<(Slice, Position)> {
         let head = &self.page.head;
-        let aligned = start - start % SLICE;
-        let mut end = (aligned + SLICE).min(part.end).min(head.holder(start).end);
-        let permit = self.data.budget.try_take((end - start) as usize);
+        let (size, budget) = match self.is_archived {
+            true => (ARCHIVED_SLICE, &self.data.archive_budget),
+            false => (SLICE, &self.data.budget),
+        };
+        let aligned = start - start % size;
+        let mut end = (aligned + size).min(part.end).min(head.holder(start).end);
+        let permit = budget.try_take((end - start) as usize).map(|permit| (permit, self.is_archived));
         if permit.is_none() {
             if needs_room {
                 return None;
@@ -137,9 +138,9 @@ impl Slices {
     }
 }
 
-fn charged(bytes: Bytes, permit: Option<Permit>) -> Bytes {
+fn charged(bytes: Bytes, permit: Option<(Permit, bool)>) -> Bytes {
     match permit {
-        Some(permit) => permit.attach(bytes),
+        Some((permit, _)) => permit.attach(bytes),
         None => bytes,
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     objects,
-    steps::{Found, Upkeep},
+    steps::{HasMore, Upkeep},
     turn::Turn,
 };
 use crate::{
@@ -62,12 +62,12 @@ impl Upload {
     }
 }
 
-pub(super) async fn step(upkeep: &Upkeep) -> Result<Found, Failure> {
+pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
     // A small write finds out whether the bucket is back, and leaves no record of an object behind.
     if let Some(bucket) = upkeep.node.bucket.as_ref().filter(|bucket| bucket.is_failing()) {
         objects::write_marker(upkeep, bucket).await?;
     }
-    upkeep.take_turn(Task::Archiving, STREAMS_PER_TURN, archive).await
+    Ok(upkeep.take_turn(Task::Archiving, STREAMS_PER_TURN, archive).await?.has_more)
 }
 
 async fn archive(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
@@ -105,8 +105,8 @@ async fn archive(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
     }
 
     for layout in store.layouts(&turn.ids).await? {
-        let next = policies.get(&layout.stream).zip(layout.unarchived_at);
-        match next.and_then(|(policy, time)| policy.archiving_due(time, now)) {
+        let next = policies.get(&layout.stream).zip(layout.unarchived);
+        match next.and_then(|(policy, (_, time))| policy.archiving_due(time, now)) {
             Some(due_at) if due_at <= now && !due.is_empty() => turn.unfinished(layout.stream),
             next => turn.again(layout.stream, next),
         }

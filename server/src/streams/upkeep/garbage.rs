@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     objects,
-    steps::{Found, ROWS_PER_STEP, STREAMS_PER_STEP},
+    steps::{HasMore, ROWS_PER_STEP, STREAMS_PER_STEP},
 };
 use crate::{
     model::{Micros, Position, SECOND},
@@ -33,7 +33,7 @@ pub(super) fn how_soon(due: &Due) -> Option<Micros> {
     due.garbage.map(|wait| wait + GRACE).into_iter().chain(due.orphans).min()
 }
 
-pub(super) async fn collect(node: &Node) -> Result<Found, Failure> {
+pub(super) async fn collect(node: &Node) -> Result<HasMore, Failure> {
     let store = &*node.store;
     let mut orphaned = None;
     if node.due().orphans.is_some_and(|wait| wait <= 0) {

@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 use super::{
     archiving::{TURN_TIME, Upload},
-    steps::{Found, Upkeep},
+    steps::{HasMore, Upkeep},
     turn::Turn,
 };
 use crate::{
     config::Config,
-    model::{Fate, Marker, Micros, Moment, ObjectId, SECOND, Task, Work, micros, round_up},
+    model::{Fate, Marker, Micros, Moment, ObjectId, SECOND, Task, Work, micros},
     store::{Bucket, BucketError, Due, Store},
     streams::failure::{Failure, off_thread},
 };
@@ -30,14 +30,14 @@ pub(super) fn how_soon(upkeep: &Upkeep, due: &Due) -> Option<Micros> {
     if upkeep.has_marked.load(Relaxed) { due.of(Task::Objects) } else { Some(0) }
 }
 
-pub(super) async fn step(upkeep: &Upkeep) -> Result<Found, Failure> {
+pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
     if let Some(bucket) = upkeep.node.bucket.as_ref().filter(|_| !upkeep.has_marked.load(Relaxed)) {
         let (moment, _) = write_marker(upkeep, bucket).await?;
-        let due_at = round_up(moment.now, Marker::INTERVAL);
+        let due_at = Marker::next_due(moment);
         upkeep.node.store.schedule(&[Work { id: MARKER, task: Task::Objects, due_at }]).await?;
         upkeep.has_marked.store(true, Relaxed);
     }
-    upkeep.take_turn(Task::Objects, OBJECTS_PER_TURN, tidy).await
+    Ok(upkeep.take_turn(Task::Objects, OBJECTS_PER_TURN, tidy).await?.has_more)
 }
 
 /// Returns the moment, and until when the objects of earlier runs of the database are held.
@@ -69,7 +69,7 @@ async fn tidy(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
     if moment.boot != boot {
         return Err(Failure::Unavailable);
     }
-    turn.again(MARKER, Some(round_up(moment.now, Marker::INTERVAL)));
+    turn.again(MARKER, Some(Marker::next_due(moment)));
 
     let (mut upload, keep_deleted) = (Upload::default(), micros(upkeep.node.config.archive.keep_deleted));
     for object in objects {
@@ -89,10 +89,10 @@ async fn tidy(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
                 store.mark_dead(&object).await?;
                 turn.again(object.id, Some(moment.now));
             }
-            Fate::Delete => {
-                bucket.delete(object.id).await?;
-                store.forget_object(object.id).await?;
-            }
+            Fate::Delete => match bucket.delete(object.id).await {
+                Ok(()) => store.forget_object(object.id).await?,
+                Err(error) => turn.failed(object.id, &error.into()),
+            },
         }
         if upload.is_full() {
             upload.finish(store, bucket).await?;

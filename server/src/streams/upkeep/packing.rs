@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::{
-    steps::{Found, STREAMS_PER_STEP, Upkeep},
-    turn::Turn,
+    steps::{HasMore, STREAMS_PER_STEP, Upkeep},
+    turn::{Taken, Turn},
 };
 use crate::{
     model::{
@@ -26,7 +26,7 @@ use crate::{
 const GROUP_BYTES: i64 = 2 << 20;
 const GROUP_ROWS: i64 = 10_000;
 /// After this long, streams that have come due meanwhile get their turn.
-const TURN_TIME: Duration = Duration::from_secs(2);
+const PACKING_TIME: Duration = Duration::from_secs(2);
 
 /// What is to be packed of one stream.
 struct Job<'a> {
@@ -45,10 +45,12 @@ impl Job<'_> {
     }
 }
 
-/// A sweep goes on only once the queue is short, so it never holds up the streams that are being written.
-pub(super) async fn step(upkeep: &Upkeep) -> Result<Found, Failure> {
-    Ok(upkeep.take_turn(Task::Packing, STREAMS_PER_STEP, pack).await?
-        || (upkeep.node.due().sweep.is_some() && upkeep.node.store.sweep(STREAMS_PER_STEP / 2).await?))
+/// A sweep goes on only while the queue is short, so it never holds up the streams that are being written.
+pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
+    let Taken { count, has_more } = upkeep.take_turn(Task::Packing, STREAMS_PER_STEP, pack).await?;
+    let may_sweep = count <= STREAMS_PER_STEP / 2 && upkeep.node.due().sweep.is_some();
+    let swept = may_sweep && upkeep.node.store.sweep(STREAMS_PER_STEP / 2).await?;
+    Ok(has_more || swept)
 }
 
 async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
@@ -72,7 +74,8 @@ async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
         let target = packing.target(head, layout, is_at_rest, now);
         let rows = layout.rows.zip(target);
         let oldest = layout
-            .unarchived_at
+            .unarchived
+            .map(|(_, newest_at)| newest_at)
             .or(rows.map(|(rows, _)| rows.oldest_at))
             .filter(|_| upkeep.node.bucket.is_some());
         turn.also(id, Task::Archiving, oldest.and_then(|time| policy.archiving_due(time, now)));
@@ -87,7 +90,7 @@ async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
     // The smallest first, so that finished answers do not wait for a long history.
     jobs.sort_by(|a, b| b.size().total_cmp(&a.size()));
     let started = Instant::now();
-    while !jobs.is_empty() && started.elapsed() < TURN_TIME {
+    while !jobs.is_empty() && started.elapsed() < PACKING_TIME {
         let (mut group, mut size) = (Vec::new(), 0.0);
         while let Some(job) = jobs.pop_if(|job| group.is_empty() || size + job.size() <= 1.0) {
             size += job.size();

@@ -1,20 +1,30 @@
 //! Trims streams that hold more, or older, data than their rules allow.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use super::{steps::Upkeep, turn::Turn};
 use crate::{
-    model::{Format, Head, Mark, Micros, Op, Policy, Trim, micros},
+    model::{Format, Head, Mark, Micros, Op, Policy, SECOND, Trim, micros},
     streams::{failure::Failure, read::Data},
 };
+
+/// A cut within an archived segment needs the bucket, and the turn's other trims wait for it no longer than this.
+const SEARCH_TIME: Duration = Duration::from_secs(3);
+const RETRY_LATER: Micros = 30 * SECOND;
 
 pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
     let (heads, now) = (upkeep.node.store.heads_by_id(&turn.ids).await?.heads, turn.now);
     // All are found before any is submitted, so that they share a commit.
-    let trims =
-        join_all(heads.iter().map(|head| find_trim(&upkeep.data, head, upkeep.policy(head), now))).await;
+    let find = |head| timeout(SEARCH_TIME, find_trim(&upkeep.data, head, upkeep.policy(head), now));
+    let trims = join_all(heads.iter().map(find)).await;
     let results = join_all(heads.iter().zip(trims).map(|(head, trim)| async move {
-        let Some(trim) = trim? else { return Ok(false) };
+        let Some(trim) = trim.unwrap_or(Err(Failure::Overloaded("the search for a trim took too long")))?
+        else {
+            return Ok(false);
+        };
         upkeep.writes.submit(&head.spec.path, Op::Trim(trim), None).await.map(|_| true)
     }));
     for (head, trimmed) in heads.iter().zip(results.await) {
@@ -27,6 +37,11 @@ pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
             // A refusal, or vanished rows, means that another node was first or that the stream has gone.
             Ok(_) | Err(Failure::Refused(_) | Failure::Vanished) => {
                 turn.again(head.id(), head.retention_due(policy, now))
+            }
+            // To the back of the queue, so that a bucket's outage holds up no stream that does not need it.
+            Err(Failure::Archive(_) | Failure::Overloaded(_)) => {
+                upkeep.node.metrics.upkeep_failures.increment(1);
+                turn.again(head.id(), Some(now + RETRY_LATER));
             }
             Err(failure) => turn.failed(head.id(), &failure),
         }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::{
     archiving, garbage, objects, packing, producers, retention,
-    steps::{self, Found, STEP_TIMEOUT, STREAMS_PER_STEP, Upkeep},
+    steps::{self, HasMore, STEP_TIMEOUT, STREAMS_PER_STEP, Upkeep},
 };
 use crate::{
     model::{Micros, SECOND, Task},
@@ -26,17 +26,23 @@ impl Upkeep {
         upkeep.repeat(
             "reaping ended streams",
             |_, due| due.of(Task::Expiry),
-            |upkeep| async move { upkeep.take_turn(Task::Expiry, STREAMS_PER_STEP, steps::reap).await },
+            |upkeep| async move {
+                Ok(upkeep.take_turn(Task::Expiry, STREAMS_PER_STEP, steps::reap).await?.has_more)
+            },
         );
         upkeep.repeat(
             "retention",
             |_, due| due.of(Task::Retention),
-            |upkeep| async move { upkeep.take_turn(Task::Retention, STREAMS_PER_STEP, retention::trim).await },
+            |upkeep| async move {
+                Ok(upkeep.take_turn(Task::Retention, STREAMS_PER_STEP, retention::trim).await?.has_more)
+            },
         );
         upkeep.repeat(
             "forgetting idle producers",
             |_, due| due.of(Task::Producers),
-            |upkeep| async move { upkeep.take_turn(Task::Producers, STREAMS_PER_STEP, producers::forget).await },
+            |upkeep| async move {
+                Ok(upkeep.take_turn(Task::Producers, STREAMS_PER_STEP, producers::forget).await?.has_more)
+            },
         );
         upkeep.repeat(
             "packing",
@@ -77,7 +83,7 @@ impl Upkeep {
         how_soon: fn(&Self, &Due) -> Option<Micros>,
         step: fn(Arc<Self>) -> F,
     ) where
-        F: Future<Output = Result<Found, Failure>> + Send + 'static,
+        F: Future<Output = Result<HasMore, Failure>> + Send + 'static,
     {
         let upkeep = self.clone();
         self.node.spawn(async move {

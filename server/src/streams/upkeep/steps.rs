@@ -27,7 +27,7 @@ pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OVERFLOWING: usize = 100_000;
 
 /// Whether a step has left work, so that another should follow at once.
-pub(super) type Found = bool;
+pub(super) type HasMore = bool;
 
 pub struct Upkeep {
     pub(super) node: Arc<Node>,
@@ -78,7 +78,7 @@ impl Upkeep {
         self.node.config.rules.policy(&head.spec.path)
     }
 
-    pub(super) async fn free_receipts(&self) -> Result<Found, Failure> {
+    pub(super) async fn free_receipts(&self) -> Result<HasMore, Failure> {
         Ok(self.node.store.free_receipts(ROWS_PER_STEP).await? == ROWS_PER_STEP)
     }
 
@@ -102,7 +102,7 @@ impl Upkeep {
         std::iter::from_fn(|| waiting.pop_front_if(|(at, _)| *at <= now)).flat_map(|(_, due)| due).collect()
     }
 
-    pub(super) async fn free_ephemeral(&self) -> Result<Found, Failure> {
+    pub(super) async fn free_ephemeral(&self) -> Result<HasMore, Failure> {
         let due = self.take_full_windows();
         for group in due.chunks(STREAMS_PER_STEP).chain(due.is_empty().then_some(&[][..])) {
             while self.node.store.free_ephemeral(group, ROWS_PER_STEP).await? >= ROWS_PER_STEP {

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::steps::{Found, STEP_TIMEOUT, Upkeep};
+use super::steps::{HasMore, STEP_TIMEOUT, Upkeep};
 use crate::{
     model::{Micros, SECOND, Task, Work, micros},
     store::Claim,
@@ -11,6 +11,12 @@ use crate::{
 
 /// How long a killed node's streams wait for another, and a stream whose work has failed for the next try.
 const LEASE: Micros = 10 * SECOND;
+
+pub(super) struct Taken {
+    /// How many entries were claimed.
+    pub count: usize,
+    pub has_more: HasMore,
+}
 
 /// An id that nothing is said of is done with, and leaves the queue.
 pub(super) struct Turn {
@@ -53,13 +59,13 @@ impl Upkeep {
         task: Task,
         limit: usize,
         work: impl AsyncFnOnce(&Self, &mut Turn) -> Result<(), Failure>,
-    ) -> Result<Found, Failure> {
+    ) -> Result<Taken, Failure> {
         let store = &*self.node.store;
         let lease =
             if matches!(task, Task::Archiving | Task::Objects) { micros(STEP_TIMEOUT) } else { LEASE };
         let claim = store.claim(task, self.rules, limit, lease).await?;
         if claim.entries.is_empty() {
-            return Ok(false);
+            return Ok(Taken { count: 0, has_more: false });
         }
         let ids = HashSet::from_iter(claim.entries.iter().map(|entry| entry.id)).into_iter().collect();
         let (next, unfinished, failed) = Default::default();
@@ -73,7 +79,11 @@ impl Upkeep {
         }
 
         let Turn { mut claim, mut next, unfinished, failed, .. } = turn;
-        let was_full = claim.entries.len() >= limit;
+        let keeps_its_entries = |id| failed.contains(id) || unfinished.contains(id);
+        next = Vec::from_iter(
+            next.iter().filter(|entry| entry.task != task || !keeps_its_entries(&entry.id)).copied(),
+        );
+        let count = claim.entries.len();
         self.node.metrics.upkeep_failures.increment(failed.len() as u64);
         claim.entries.retain(|entry| !failed.contains(&entry.id));
         next.extend(claim.entries.iter().filter(|entry| unfinished.contains(&entry.id)));
@@ -81,6 +91,6 @@ impl Upkeep {
             store.schedule(&next).await?;
         }
         store.finish(&claim).await?;
-        Ok(was_full || unfinished.difference(&failed).next().is_some())
+        Ok(Taken { count, has_more: count >= limit || unfinished.difference(&failed).next().is_some() })
     }
 }

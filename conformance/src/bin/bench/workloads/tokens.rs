@@ -47,26 +47,35 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         for server in &mut servers {
             server.forget().await;
             bench.settle().await;
-            let mut connection = server.target().connect().await?;
-            let (start, mut rest) = (Instant::now(), &text[..]);
-            let compare = |piece: &[u8]| {
-                ensure!(rest.split_off(..piece.len()) == Some(piece), "other tokens came back");
-                Ok(())
-            };
-            let length = connection.catch_up(&path, compare).await?;
-            let millis = start.elapsed().as_secs_f64() * 1000.0;
-            ensure!(length == text.len(), "read {length} bytes of {}", text.len());
-            let row = Row::new(format!("{name}, catch-up"), server.kind, Unit::Millis);
-            bench.report.record(
-                row.against(Peer).reach((server.kind == Postgres).then_some(Reach::AtMostTimes(5.0))),
-                millis,
-            );
+            // A node caches a range only once it has been asked for twice, so both come from the store.
+            for (how, reach) in [
+                ("while a new node connects to its database", None),
+                ("again", Some(Reach::AtMostTimes(5.0))),
+            ] {
+                let row =
+                    Row::new(format!("{name}, catch-up {how}"), server.kind, Unit::Millis).against(Peer);
+                let millis = catch_up(server, &path, &text).await?;
+                bench.report.record(row.reach(reach.filter(|_| server.kind == Postgres)), millis);
+            }
         }
     }
     for server in servers {
         server.target().connect().await?.delete(&path).await?;
     }
     Ok(())
+}
+
+/// In milliseconds.
+async fn catch_up(server: &Server, path: &str, text: &[u8]) -> Result<f64> {
+    let mut connection = server.target().connect().await?;
+    let (start, mut rest) = (Instant::now(), text);
+    let compare = |piece: &[u8]| {
+        ensure!(rest.split_off(..piece.len()) == Some(piece), "other tokens came back");
+        Ok(())
+    };
+    let length = connection.catch_up(path, compare).await?;
+    ensure!(length == text.len(), "read {length} bytes of {}", text.len());
+    Ok(start.elapsed().as_secs_f64() * 1000.0)
 }
 
 async fn write(server: &Server, path: &str, appends: impl Iterator<Item = &[u8]>) -> Result<()> {

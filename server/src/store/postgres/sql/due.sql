@@ -1,12 +1,12 @@
 -- When each kind of work is next due, from time $1 on. Receipts are kept for $2. The rest is for `outbox_front`.
 -- Each part is the first or last entry of an index.
 SELECT tailwater.micros(clock_timestamp()),
-       (SELECT min(due_at) FROM tailwater.work WHERE task = 0 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task = 1 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task = 2 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task = 3 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task = 4 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task = 5 AND due_at >= $1),
+       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 0 AND due_at >= $1),
+       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 1 AND due_at >= $1),
+       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 2 AND due_at >= $1),
+       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 3 AND due_at >= $1),
+       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 4 AND due_at >= $1),
+       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 5 AND due_at >= $1),
        (SELECT since FROM tailwater.sweep WHERE one AND after IS NOT NULL),
        (SELECT rules FROM tailwater.sweep WHERE one),
        (SELECT min(due_at) FROM tailwater.garbage WHERE due_at >= $1),

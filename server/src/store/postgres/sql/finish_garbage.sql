@@ -1,4 +1,5 @@
 -- Removes each entry ($1, $2) that still has the lease in $3, and what else is kept about streams that have gone.
+-- Task 5 is that of objects.
 WITH finished AS (DELETE FROM tailwater.garbage g
                   USING unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS claim (id, position, lease)
                   WHERE g.stream_id = claim.id AND g.position = claim.position AND g.due_at + 0 = claim.lease

@@ -4,6 +4,7 @@
 --
 -- The cursor moves only to the first thing that was picked, since packing or archiving may have replaced it meanwhile.
 -- So an entry is done when a step finds nothing.
+-- Task 5 is that of objects.
 WITH picked AS MATERIALIZED (
          SELECT g.ctid AS entry, claim.lease, chunks.ctids AS chunks, segments.ctids AS segments, producers.ctids AS producers,
                 CASE WHEN producers.last IS NULL THEN least(chunks.first, segments.first, claim.upto) ELSE claim.start END AS freed_to,

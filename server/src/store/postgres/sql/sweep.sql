@@ -1,4 +1,4 @@
--- Queues the next $1 streams of a sweep for packing, and for expiry if they have a deadline.
+-- Queues the next $1 streams of a sweep for packing (task 3), and for expiry (task 0) if they have a deadline.
 WITH sweep AS MATERIALIZED (SELECT after FROM tailwater.sweep WHERE one AND after IS NOT NULL FOR UPDATE SKIP LOCKED),
      next AS MATERIALIZED (SELECT id, deadline FROM tailwater.streams WHERE id > (SELECT after FROM sweep) ORDER BY id LIMIT $1),
      queued AS (INSERT INTO tailwater.work (id, task, due_at)

@@ -1,4 +1,5 @@
 -- Removes each [stream, position, lease] in $1 that still has that lease, and what else is kept about streams that have gone.
+-- Task 5 is that of objects.
 DELETE FROM old_tokens
 WHERE stream_id IN (SELECT value ->> 0 FROM json_each($1)) AND NOT EXISTS (SELECT 1 FROM streams WHERE id = stream_id);
 

@@ -1,6 +1,7 @@
 -- For each [stream, position, lease, start, end] in $1 whose entry still has that lease, frees up to $2 rows and $3
 -- segments between start and end, and producers too if the whole stream goes. The new lease is $4, and objects that lose
 -- segments are queued for $5. Deleted rows leave nothing behind to be passed over, so producers need no cursor here.
+-- Task 5 is that of objects.
 CREATE TEMP TABLE IF NOT EXISTS claims (stream INTEGER, at INTEGER, start INTEGER, stop INTEGER, PRIMARY KEY (stream, at));
 DELETE FROM claims;
 INSERT INTO claims SELECT stream_id, position, value ->> 3, value ->> 4 FROM json_each($1)
