@@ -91,6 +91,11 @@ async fn the_recent_part_of_an_archived_stream_is_read_and_other_streams_are_tri
     new.append("a").await;
     new.append("b").await;
     eventually("it is trimmed", async || new.text().await == "b").await;
+    // Longer than one search waits for the bucket.
+    eventually("retention lags", async || {
+        metric(&server, r#"upkeep_lag_seconds{task="retention"}"#).await > 5.0
+    })
+    .await;
     bucket.set_trouble(Trouble::None);
     eventually("the archived one is trimmed too", async || {
         server.execute(HURRY).await;
@@ -98,4 +103,24 @@ async fn the_recent_part_of_an_archived_stream_is_read_and_other_streams_are_tri
     })
     .await;
     log.get(&format!("offset={start}")).await.expect(200);
+}
+
+#[tokio::test]
+async fn stalled_readers_of_archived_data_do_not_stop_another() {
+    let bucket = Bucket::start().await;
+    let config = "limits = { read_buffer_bytes = 1, read_cache_bytes = '1MiB', send_timeout = '1h' }";
+    let server = archiving(Setup::Sqlite, &bucket, config).await;
+    let (stream, data) = (server.create("log", BINARY).await, noise(0, 24 << 20));
+    for part in data.chunks(8 << 20) {
+        stream.append(part.to_vec()).await;
+    }
+    stream.close().await;
+    until_archived(&server).await;
+
+    // More than the 16 MiB for archived data can serve.
+    let mut stalled = Vec::new();
+    for _ in 0..12 {
+        stalled.push(stream.get("offset=-1").open().await.unwrap().error_for_status().unwrap());
+    }
+    assert!(stream.get("offset=-1&max-bytes=3000000").await.expect(200).body == data[..3_000_000]);
 }

@@ -131,7 +131,7 @@ CREATE TABLE tailwater.work (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
 
 -- + 0: so that only a search that says so can use it, and one for an id takes the primary key.
-CREATE INDEX work_due ON tailwater.work ((task + 0), due_at);
+CREATE INDEX work_due ON tailwater.work ((task + 0), (due_at + 0));
 
 -- One row: the rules that the queue follows. When they change, every stream is queued once.
 CREATE TABLE tailwater.sweep (

@@ -51,7 +51,7 @@ pub(super) async fn run(Command::Verify(flags): Command) -> Outcome {
 
 async fn verify(store: &dyn Store, bucket: &Bucket) -> Outcome {
     // Before the database is asked, so that an object which is uploaded meanwhile does not seem unknown.
-    let listed: Vec<_> = bucket.list().try_collect().await?;
+    let listed: Vec<_> = bucket.list().try_collect().await.map_err(|_| "the archive cannot be listed")?;
     let mut ids = Vec::new();
     while let page @ [_, ..] = &store.object_ids(ids.last().copied().unwrap_or(0), IDS_PER_QUERY).await?[..] {
         ids.extend_from_slice(page);

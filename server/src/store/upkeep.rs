@@ -11,7 +11,7 @@ use crate::model::{Change, Changes, Micros, Position, SECOND, StreamId, Task};
 /// How long it is until each kind of work is due: not above zero if it is, and `None` if there is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Due {
-    /// In the order of [`Task::ALL`].
+    /// In the order of [`Task::ALL`]. Work that is more than 2 s away may be left out.
     pub tasks: [Option<Micros>; Task::ALL.len()],
     /// Due from when it began until it has ended.
     pub sweep: Option<Micros>,

@@ -29,6 +29,7 @@ mod writes;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use tailwater_conformance::Database;
 use tempfile::TempDir;
 
@@ -60,7 +61,7 @@ struct Subject {
     /// How long ago the next batches are dated, so that no test waits for time to pass.
     age: Micros,
     database: Option<Database>,
-    _directory: Option<TempDir>,
+    directory: Option<TempDir>,
 }
 
 impl Subject {
@@ -77,7 +78,23 @@ impl Subject {
         config.database_url = database.as_ref().map(|database| Secret(database.url().into()));
         config.data_dir = directory.as_ref().map(|directory| directory.path().into());
         let store = open_store(&config).await.unwrap();
-        Self { writer: store.writer(), store, config, age: 0, database, _directory: directory }
+        Self { writer: store.writer(), store, config, age: 0, database, directory }
+    }
+
+    /// How long it is until each of the task's entries is due, however far off that is.
+    async fn queued(&self, task: Task) -> Vec<Micros> {
+        let times: Vec<Micros> = if let Some(database) = &self.database {
+            let query = sqlx::query_scalar("SELECT due_at FROM tailwater.work WHERE task = $1");
+            query.bind(task as i64).fetch_all(&mut database.connect().await).await.unwrap()
+        } else {
+            let file = self.directory.as_ref().unwrap().path().join("tailwater.db");
+            let mut sqlite =
+                SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(file)).await.unwrap();
+            let query = sqlx::query_scalar("SELECT due_at FROM work WHERE task = $1");
+            query.bind(task as i64).fetch_all(&mut sqlite).await.unwrap()
+        };
+        let now = micros(std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap());
+        times.into_iter().map(|time| time - now).collect()
     }
 
     /// Loads every stream and those that are named, and decides operations that must all be accepted.

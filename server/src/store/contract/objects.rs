@@ -65,7 +65,7 @@ async fn an_object_is_either_used_or_marked_dead(mut subject: Subject) {
     for object in [1, 2] {
         store.record_upload(object, 10).await.unwrap();
     }
-    let due = store.due().await.unwrap().of(Task::Objects).unwrap();
+    let due = subject.queued(Task::Objects).await[0];
     assert!((Object::UPLOAD_TIME / 2..=Object::UPLOAD_TIME).contains(&due));
     let (abandoned, in_time) = (subject.object(1).await, subject.object(2).await);
 

@@ -98,9 +98,10 @@ async fn a_sweep_queues_each_stream_once(mut subject: Subject) {
 async fn a_streams_entries_go_with_its_garbage(mut subject: Subject) {
     subject.run("s", lasting(Lifetime::Idle(3600))).await;
     subject.run("s", bytes("ab")).await;
+    let counts =
+        async |it: &Subject| (it.queued(Task::Expiry).await.len(), it.queued(Task::Packing).await.len());
     for op in [None, Some(Op::Delete)] {
-        let tasks = subject.store.due().await.unwrap().tasks;
-        assert_eq!(tasks.iter().flatten().count(), 2);
+        assert_eq!(counts(&subject).await, (1, 1));
         match op {
             Some(op) => subject.run("s", op).await,
             None => subject.trim("s", 1).await,
@@ -108,5 +109,5 @@ async fn a_streams_entries_go_with_its_garbage(mut subject: Subject) {
         let (claim, _) = subject.store.claim_garbage(0, 9).await.unwrap().remove(0);
         subject.store.finish_garbage(&[claim]).await.unwrap();
     }
-    assert_eq!(subject.store.due().await.unwrap().tasks, [None; 6]);
+    assert_eq!(counts(&subject).await, (0, 0));
 }

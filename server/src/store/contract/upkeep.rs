@@ -99,7 +99,7 @@ async fn the_due_work_is_told_by_kind(mut subject: Subject) {
     subject.stream("deleted", &[]).await;
     subject.run("deleted", Op::Delete).await;
     let due = subject.store.due().await.unwrap();
-    let hours = [due.garbage, due.ephemeral, due.of(Task::Expiry)]
+    let hours = [due.garbage, due.ephemeral, subject.queued(Task::Expiry).await.pop()]
         .map(|wait| wait.map(|wait| (wait + HOUR / 2) / HOUR));
     assert_eq!(hours, [Some(0), Some(2), Some(3)]);
     assert_ne!(due.writes, idle.writes);

@@ -19,7 +19,7 @@ fn about<'q>(entries: &[Work], sql: &'static str) -> Query<'q> {
 impl Queue for Postgres {
     async fn claim(&self, task: Task, rules: i64, limit: usize, lease: Micros) -> Result<Claim> {
         let query = sqlx::query(include_str!("sql/claim_work.sql")).bind(task as i64).bind(rules);
-        let query = query.bind(limit as i64).bind(lease).bind(self.queue_start());
+        let query = query.bind(limit as i64).bind(lease).bind(self.queue_start.lock().tasks[task as usize]);
         Claim::from_rows(task, &self.pool.upkeep(query).await?)
     }
 

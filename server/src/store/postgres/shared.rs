@@ -13,7 +13,7 @@ use super::{
     url::Target,
 };
 use crate::{
-    model::Micros,
+    model::{Micros, Task},
     store::{OpenError, Result, columns::Fields},
 };
 
@@ -39,14 +39,20 @@ pub struct Postgres {
 /// While any session holds a snapshot, finished entries pile up at the front of each queue, and a search from the
 /// very beginning passes over them all. Once that gets slow, most searches begin just before the first entry that
 /// is still waiting. An entry that is added even earlier is found by the next whole search.
+#[derive(Clone, Copy)]
 pub(super) struct QueueStart {
     pub time: Micros,
+    /// Each task has its own, since one that waits for the bucket keeps its first entry for long.
+    pub tasks: [Micros; Task::ALL.len()],
     pub whole_search_at: tokio::time::Instant,
 }
 
 impl QueueStart {
-    /// Before every entry, with room to subtract from it.
-    pub const BEGINNING: Micros = Micros::MIN / 2;
+    pub fn at_the_beginning(whole_search_at: tokio::time::Instant) -> Self {
+        // Before every entry, with room to subtract from it.
+        let time = Micros::MIN / 2;
+        Self { time, tasks: [time; _], whole_search_at }
+    }
 }
 
 impl Postgres {
@@ -62,8 +68,7 @@ impl Postgres {
         // Two more for writes that wait for locks, and for the hints.
         let pool = Pool::new(connector, settings.pool_size, settings.writers + 2);
         let hints = Arc::new(Hints::new(pool.clone(), listen_target));
-        let queue_start =
-            QueueStart { time: QueueStart::BEGINNING, whole_search_at: tokio::time::Instant::now() };
+        let queue_start = QueueStart::at_the_beginning(tokio::time::Instant::now());
         Ok(Self {
             outbox: PgOutbox::new(pool.clone(), hints.clone()),
             pool,

@@ -43,11 +43,12 @@ impl Postgres {
 #[async_trait]
 impl Upkeep for Postgres {
     async fn due(&self) -> Result<Due> {
-        let is_whole = self.queue_start.lock().whole_search_at <= Instant::now();
-        let from = if is_whole { QueueStart::BEGINNING } else { self.queue_start() };
+        let last = *self.queue_start.lock();
+        let is_whole = last.whole_search_at <= Instant::now();
+        let from = if is_whole { QueueStart::at_the_beginning(last.whole_search_at) } else { last };
         // As literals, since behind a pooler a statement with parameters takes a transaction.
-        let values =
-            [from.to_string(), KEEP_RECEIPTS.to_string()].into_iter().chain(self.outbox.front().literals());
+        let values = [from.time.to_string(), KEEP_RECEIPTS.to_string()].into_iter();
+        let values = values.chain(self.outbox.front().literals()).chain([format!("ARRAY{:?}", from.tasks)]);
         let with_value =
             |sql: String, (value, number): (String, _)| sql.replace(&format!("${number}"), &value);
         let sql = values.zip(1..).fold(include_str!("sql/due.sql").to_owned(), with_value);
@@ -58,15 +59,17 @@ impl Upkeep for Postgres {
         }
         self.outbox.note_front(row, Due::BOOT_COLUMN)?;
 
-        let (due, now, mut start) = (Due::from_row(row)?, row.int(0)?, self.queue_start.lock());
-        if is_whole {
-            let took = Duration::from_micros((row.int(Due::BOOT_COLUMN + 4)? - now).max(0) as u64);
-            start.whole_search_at = Instant::now() + took * REST_AFTER_SEARCH;
-        }
-        let waits = [due.garbage, due.ephemeral, due.receipts, due.subscription].into_iter().chain(due.tasks);
-        start.time = match start.whole_search_at < Instant::now() + Duration::from_secs(1) {
-            true => QueueStart::BEGINNING,
-            false => now + waits.flatten().fold(0, Micros::min) - LATE_ENTRIES,
+        let (due, now) = (Due::from_row(row)?, row.int(0)?);
+        let took = Duration::from_micros((row.int(Due::BOOT_COLUMN + 4)? - now).max(0) as u64);
+        let whole_search_at =
+            if is_whole { Instant::now() + took * REST_AFTER_SEARCH } else { last.whole_search_at };
+        let start_for = |wait: Option<Micros>| now + wait.unwrap_or(0).min(0) - LATE_ENTRIES;
+        let waits = [due.garbage, due.ephemeral, due.receipts, due.subscription].into_iter().flatten();
+        *self.queue_start.lock() = match whole_search_at < Instant::now() + Duration::from_secs(1) {
+            true => QueueStart::at_the_beginning(whole_search_at),
+            false => {
+                QueueStart { time: start_for(waits.min()), tasks: due.tasks.map(start_for), whole_search_at }
+            }
         };
         Ok(due)
     }

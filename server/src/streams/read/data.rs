@@ -33,6 +33,9 @@ pub(super) const SMALL_READ: usize = 32 << 10;
 /// other data at its positions, so its further slices are checked against the stream's history.
 const HEAD_TRUST: Duration = Duration::from_millis(250);
 
+/// A range has turned out to be archived, and must be asked for in smaller pieces.
+pub(super) const NO_ROOM_FOR_ARCHIVED: Failure = Failure::Overloaded("its memory for archived data is full");
+
 const OPTIONAL_WAIT: Duration = Duration::from_millis(500);
 
 const HEADS_PER_QUERY: usize = 1024;
@@ -201,13 +204,23 @@ impl Data {
             return Ok(bytes);
         }
         let (key, len) = (Key::range(head, &range), (range.end - range.start) as u64);
-        let load = Box::pin(async { self.load(head, range, reading).await.map(cache::without_index) });
-        let contents = if self.demand.admits(&key, len) {
-            self.cache.get_or_insert_async(&key, load).await
-        } else {
-            load.await
-        };
-        Ok(contents?.data)
+        let (is_wanted, mut guard) = (self.demand.admits(&key, len), None);
+        if is_wanted {
+            // When a load fails, the next in line tries. An outage must not make each wait for all before it.
+            match timeout(self.wait, self.cache.get_value_or_guard_async(&key)).await {
+                Ok(Ok(contents)) => return Ok(contents.data),
+                Ok(Err(turn)) => guard = Some(turn),
+                Err(_) => {}
+            }
+        }
+        // Those who wait for this load hold memory that recent reads need, so they do not wait for the bucket.
+        let bytes = Box::pin(self.load(head, range, reading, || guard = None)).await?;
+        match guard {
+            Some(guard) => drop(guard.insert(cache::without_index(bytes.clone()))),
+            None if is_wanted => self.cache.insert(key.clone(), cache::without_index(bytes.clone())),
+            None => {}
+        }
+        Ok(bytes)
     }
 
     /// The store gives data of one age at a time, and packing may move the rest before it is asked for.
@@ -216,6 +229,7 @@ impl Data {
         head: &Head,
         range: Range<Position>,
         reading: &mut Reading,
+        mut before_the_bucket: impl FnMut(),
     ) -> Result<Bytes, Failure> {
         let (holder, len) = (head.holder(range.start).id, (range.end - range.start) as usize);
         let mut bytes = Vec::new();
@@ -225,6 +239,9 @@ impl Data {
                 Stored::Rows(data) if bytes.is_empty() => bytes = data.into(),
                 Stored::Rows(data) => bytes.extend_from_slice(&data),
                 Stored::Segments(segments) => {
+                    if segments.iter().any(|(segment, _)| segment.frame.is_some()) {
+                        before_the_bucket();
+                    }
                     self.take_segments(segments, &rest, &mut bytes, reading).await?
                 }
             }
@@ -251,22 +268,16 @@ impl Data {
         let (archived, mut fetched) = (Vec::from_iter(archived), Vec::new());
         if !archived.is_empty() {
             let keep = |it: &Segment| it.range.start < range.start || range.end < it.range.end;
-            let (is_optional, len) = (reading.is_optional, bytes.len() + (range.end - range.start) as usize);
+            let len = bytes.len() + (range.end - range.start) as usize;
+            if reading.permit.take_if(|(_, is_for_archive)| !*is_for_archive).is_some() && len > SMALL_READ {
+                reading.permit = Some((self.archive_budget.try_take(len).ok_or(NO_ROOM_FOR_ARCHIVED)?, true));
+            }
             let fetch = async {
-                if reading.permit.take_if(|(_, is_for_archive)| !*is_for_archive).is_some()
-                    && len > SMALL_READ
-                {
-                    let room = timeout(self.wait, self.archive_budget.take(len)).await.ok().flatten();
-                    reading.permit = Some((
-                        room.ok_or(Failure::Overloaded("its memory for archived data is full"))?,
-                        true,
-                    ));
-                }
                 let _place = self.bucket_place().await?;
                 // The rest of a segment that is read in part is likely to be asked for next.
                 self.fetch(&archived, keep).await
             };
-            fetched = match is_optional {
+            fetched = match reading.is_optional {
                 true => timeout(OPTIONAL_WAIT, fetch)
                     .await
                     .unwrap_or(Err(Failure::Overloaded("the archive is slow")))?,

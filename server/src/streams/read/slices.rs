@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 
 use super::{
     Data, Page,
-    data::{Reading, SMALL_READ},
+    data::{NO_ROOM_FOR_ARCHIVED, Reading, SMALL_READ},
     page::Part,
 };
 use crate::{
@@ -28,20 +28,26 @@ enum Slice {
     Loading(JoinHandle<Result<(Bytes, bool), Failure>>),
 }
 
+#[derive(Clone, Copy, Default)]
+struct Place {
+    part: usize,
+    /// How many of that part's bytes come before.
+    taken: i64,
+}
+
 pub struct Slices {
     data: Arc<Data>,
     page: Arc<Page>,
-    /// The part that the next slice comes from, and how many of its bytes have been asked for.
-    part: usize,
-    taken: i64,
-    ahead: VecDeque<Slice>,
+    /// Where the next slice begins.
+    place: Place,
+    ahead: VecDeque<(Place, Slice)>,
     /// Whether the last slice that was loaded came from the bucket, so that the next ones likely will.
     is_archived: bool,
 }
 
 impl Drop for Slices {
     fn drop(&mut self) {
-        for slice in self.ahead.iter().filter(|_| self.is_archived) {
+        for (_, slice) in self.ahead.iter().filter(|_| self.is_archived) {
             if let Slice::Loading(task) = slice {
                 task.abort();
             }
@@ -51,23 +57,29 @@ impl Drop for Slices {
 
 impl Slices {
     pub(in crate::streams) fn new(data: Arc<Data>, page: Arc<Page>) -> Self {
-        Self { data, page, part: 0, taken: 0, ahead: VecDeque::new(), is_archived: false }
+        Self { data, page, place: Place::default(), ahead: VecDeque::new(), is_archived: false }
     }
 
     /// Never an empty slice. After an error the page cannot be completed.
     pub async fn next(&mut self) -> Option<Result<Bytes, Failure>> {
-        let slice = self.ahead.pop_front().or_else(|| self.start(false))?;
-        self.read_ahead();
-        Some(match slice {
-            Slice::Ready(bytes) => Ok(bytes),
-            Slice::Loading(task) => {
-                task.await.unwrap_or(Err(Failure::Unavailable)).map(|(bytes, is_archived)| {
+        loop {
+            let (place, slice) = self.ahead.pop_front().or_else(|| self.start(false))?;
+            self.read_ahead();
+            let loaded = match slice {
+                Slice::Ready(bytes) => return Some(Ok(bytes)),
+                Slice::Loading(task) => task.await.unwrap_or(Err(Failure::Unavailable)),
+            };
+            if loaded != Err(NO_ROOM_FOR_ARCHIVED) {
+                return Some(loaded.map(|(bytes, is_archived)| {
                     self.is_archived = is_archived;
                     self.read_ahead();
                     bytes
-                })
+                }));
             }
-        })
+            // Known to be archived, the same slice shrinks to the room that there is.
+            (self.place, self.is_archived) = (place, true);
+            self.ahead.clear();
+        }
     }
 
     /// The store works on the next slices while one is sent.
@@ -81,19 +93,20 @@ impl Slices {
         }
     }
 
-    fn start(&mut self, needs_room: bool) -> Option<Slice> {
-        let (slice, ends_part) = match self.page.parts.get(self.part)? {
+    fn start(&mut self, needs_room: bool) -> Option<(Place, Slice)> {
+        let place = self.place;
+        let (slice, ends_part) = match self.page.parts.get(place.part)? {
             Part::Loaded(bytes) => (Slice::Ready(bytes.clone()), true),
             Part::Stored(range) => {
-                let (slice, end) = self.start_stored(range.start + self.taken, range, needs_room)?;
-                self.taken = end - range.start;
+                let (slice, end) = self.start_stored(range.start + place.taken, range, needs_room)?;
+                self.place.taken = end - range.start;
                 (slice, end == range.end)
             }
         };
         if ends_part {
-            (self.part, self.taken) = (self.part + 1, 0);
+            self.place = Place { part: place.part + 1, taken: 0 };
         }
-        Some(slice)
+        Some((place, slice))
     }
 
     /// The slice from `start`, and where it ends.

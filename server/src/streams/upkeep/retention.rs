@@ -3,17 +3,38 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 
 use super::{steps::Upkeep, turn::Turn};
 use crate::{
-    model::{Format, Head, Mark, Micros, Op, Policy, SECOND, Trim, micros},
+    model::{Format, Head, Mark, Micros, Op, Policy, Trim, micros},
     streams::{failure::Failure, read::Data},
 };
 
 /// A cut within an archived segment needs the bucket, and the turn's other trims wait for it no longer than this.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
-const RETRY_LATER: Micros = 30 * SECOND;
+const RETRY_LATER: Duration = Duration::from_secs(30);
+
+/// When this node first put off a trim, and when it last did. Such entries lose their time, so the queue shows no lag.
+#[derive(Default)]
+pub(super) struct PutOff(Mutex<Option<(Instant, Instant)>>);
+
+impl PutOff {
+    fn since(&self) -> Option<Instant> {
+        self.0.lock().filter(|(_, last)| last.elapsed() < 2 * RETRY_LATER).map(|(first, _)| first)
+    }
+
+    fn note(&self) {
+        let (since, now) = (self.since(), Instant::now());
+        *self.0.lock() = Some((since.unwrap_or(now), now));
+    }
+
+    /// As in [`crate::store::Due`].
+    pub fn wait(&self) -> Option<Micros> {
+        self.since().map(|since| -micros(since.elapsed()))
+    }
+}
 
 pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
     let (heads, now) = (upkeep.node.store.heads_by_id(&turn.ids).await?.heads, turn.now);
@@ -41,7 +62,8 @@ pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
             // To the back of the queue, so that a bucket's outage holds up no stream that does not need it.
             Err(Failure::Archive(_) | Failure::Overloaded(_)) => {
                 upkeep.node.metrics.upkeep_failures.increment(1);
-                turn.again(head.id(), Some(now + RETRY_LATER));
+                upkeep.trims_put_off.note();
+                turn.again(head.id(), Some(now + micros(RETRY_LATER)));
             }
             Err(failure) => turn.failed(head.id(), &failure),
         }

@@ -132,7 +132,10 @@ impl Upkeep {
             (&metrics.expiry_lag, due.of(Task::Expiry)),
             (
                 &metrics.retention_lag,
-                due.of(Task::Retention).into_iter().chain(due.of(Task::Producers)).min(),
+                [due.of(Task::Retention), due.of(Task::Producers), self.trims_put_off.wait()]
+                    .into_iter()
+                    .flatten()
+                    .min(),
             ),
             (&metrics.packing_lag, due.of(Task::Packing)),
             (&metrics.archiving_lag, due.of(Task::Archiving)),

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::turn::Turn;
+use super::{retention::PutOff, turn::Turn};
 use crate::{
     model::{Changes, Head, Op, Policy, StreamId, Window},
     streams::{failure::Failure, node::Node, read::Data, write::Writes},
@@ -38,6 +38,7 @@ pub struct Upkeep {
     pub(super) polls_under_other_rules: AtomicU64,
     /// Whether this node has written the database's marker in the bucket.
     pub(super) has_marked: AtomicBool,
+    pub(super) trims_put_off: PutOff,
     /// Streams to which this node has just written ephemeral data, whose windows may be over their size.
     written: Mutex<HashSet<StreamId>>,
     /// Earlier groups of those, each with the time when its rows stop being safe from the size of the window.
@@ -64,14 +65,24 @@ pub(super) async fn reap(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
 
 impl Upkeep {
     pub(super) fn new(node: &Arc<Node>, data: &Arc<Data>, writes: &Arc<Writes>) -> Self {
-        let (polls_under_other_rules, has_marked, written, waiting) = Default::default();
+        let (polls_under_other_rules, has_marked, trims_put_off, written, waiting) = Default::default();
         let (rules, node, data, writes) = (
             node.config.rules.fingerprint(node.bucket.is_some()),
             node.clone(),
             data.clone(),
             writes.clone(),
         );
-        Self { node, data, writes, rules, polls_under_other_rules, has_marked, written, waiting }
+        Self {
+            node,
+            data,
+            writes,
+            rules,
+            polls_under_other_rules,
+            has_marked,
+            trims_put_off,
+            written,
+            waiting,
+        }
     }
 
     pub(super) fn policy(&self, head: &Head) -> &Policy {

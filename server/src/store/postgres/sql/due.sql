@@ -1,12 +1,13 @@
--- When each kind of work is next due, from time $1 on. Receipts are kept for $2. The rest is for `outbox_front`.
--- Each part is the first or last entry of an index.
+-- When each kind of work is next due, from time $1 on, or for a task from its own time in $6. Receipts are kept for $2.
+-- The rest is for `outbox_front`. Each part is the first or last entry of an index.
+-- Tasks are searched only 2 s ahead, since deleted streams leave dead entries there while a snapshot is held.
 SELECT tailwater.micros(clock_timestamp()),
-       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 0 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 1 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 2 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 3 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 4 AND due_at >= $1),
-       (SELECT min(due_at) FROM tailwater.work WHERE task + 0 = 5 AND due_at >= $1),
+       (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 0 AND due_at + 0 BETWEEN starts[1] AND soon),
+       (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 1 AND due_at + 0 BETWEEN starts[2] AND soon),
+       (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 2 AND due_at + 0 BETWEEN starts[3] AND soon),
+       (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 3 AND due_at + 0 BETWEEN starts[4] AND soon),
+       (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 4 AND due_at + 0 BETWEEN starts[5] AND soon),
+       (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 5 AND due_at + 0 BETWEEN starts[6] AND soon),
        (SELECT since FROM tailwater.sweep WHERE one AND after IS NOT NULL),
        (SELECT rules FROM tailwater.sweep WHERE one),
        (SELECT min(due_at) FROM tailwater.garbage WHERE due_at >= $1),
@@ -22,4 +23,5 @@ SELECT tailwater.micros(clock_timestamp()),
        front.*,
        current_setting('transaction_read_only')::boolean,
        tailwater.micros(clock_timestamp())
-FROM tailwater.outbox_front($3, $4, $5) AS front
+FROM tailwater.outbox_front($3, $4, $5) AS front,
+     (SELECT $6::bigint[] AS starts, tailwater.micros(now()) + 2000000 AS soon) AS searched
