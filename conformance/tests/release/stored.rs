@@ -19,8 +19,9 @@ async fn format_1_reads_as_it_did_and_takes_writes(setup: Setup) {
     for released in exchanges {
         assert_eq!(Exchange::with(&server, &released.method, &released.target).await, released);
     }
-    // Only the published message is new.
-    eventually("the released data is packed", async || server.rows("chunks").await <= 1).await;
+    // The subscription's wake is new, and so is the published message.
+    let new_rows = if setup == Setup::Postgres { 2 } else { 1 };
+    eventually("the released data is packed", async || server.rows("chunks").await <= new_rows).await;
     for released in snapshot.exchanges() {
         assert_eq!(Exchange::with(&server, &released.method, &released.target).await, released);
     }

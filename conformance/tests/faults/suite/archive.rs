@@ -41,18 +41,22 @@ async fn delete_all(cluster: &Cluster, database: &Database, config: &str) {
     for path in paths {
         node.stream(&path, JSON).delete().await.expect(204);
     }
-    let dead = format!(
-        "SELECT count(*) FROM tailwater.objects WHERE id = ANY (ARRAY{objects:?}) AND dead_at IS NOT NULL"
-    );
+    let dead = format!("FROM tailwater.objects WHERE id = ANY (ARRAY{objects:?}) AND dead_at IS NOT NULL");
     eventually("an object of theirs is dead", async || {
         database
             .execute(&format!(
                 "{HURRY}; UPDATE tailwater.garbage SET due_at = 0 WHERE due_at < tailwater.micros(now())"
             ))
             .await;
-        database.count(&dead).await > 0
+        database.count(&format!("SELECT count(*) {dead}")).await > 0
     })
     .await;
+    // A long run has thousands of objects, and looking at them all would take minutes.
+    database
+        .execute(&format!(
+            "DELETE FROM tailwater.work WHERE task = 5 AND id NOT IN (SELECT id {dead} LIMIT 100)"
+        ))
+        .await;
     // As if its grace were over. A node that would delete it now does so.
     database.execute(&format!("UPDATE tailwater.objects SET dead_at = dead_at - 60000000; {HURRY}")).await;
     let waiting = "SELECT count(*) FROM tailwater.work WHERE task = 5 AND due_at < 0";
