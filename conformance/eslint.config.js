@@ -8,7 +8,7 @@ export default [
   { files: ["conformance/**/*.{js,mjs}"], languageOptions: { globals: globals.node } },
   // Browser tests hold functions that run in the page.
   {
-    files: ["server/**/*.js", "conformance/**/browser*.js", "conformance/browser/**/*.js"],
+    files: ["server/**/*.js", "examples/*.js", "conformance/**/browser*.js", "conformance/browser/**/*.js"],
     languageOptions: { globals: globals.browser },
   },
 ];

@@ -8,22 +8,41 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::{Endpoint, Port, Process, tools};
+use crate::{Endpoint, Port, Process, output_of, tools};
 
 const CONFIG: &str = include_str!("../../server/nginx.conf");
+const TLS_CONFIG: &str = include_str!("../../server/nginx-tls.conf");
 
 /// A round-robin load balancer. It dereferences to its [`Endpoint`].
 #[derive(Debug)]
 pub struct Nginx {
     process: Process,
     endpoint: Endpoint,
-    _port: Port,
+    _ports: Vec<Port>,
 }
 
 impl Nginx {
     pub async fn start(nodes: impl IntoIterator<Item = SocketAddr>) -> Self {
+        Self::start_in(Process::new("nginx", Signal::TERM), nodes).await
+    }
+
+    /// Also returns the URL at which it speaks TLS and HTTP/2, with a certificate that it has signed itself.
+    pub async fn with_tls(nodes: impl IntoIterator<Item = SocketAddr>) -> (Self, String) {
+        let (process, port) = (Process::new("nginx", Signal::TERM), Port::claim());
+        let (dir, address) = (process.dir().join("tls"), port.address().to_string());
+        fs::create_dir(&dir).expect("cannot make a directory");
+        fs::write(dir.join("nginx-tls.conf"), TLS_CONFIG.replace("4443", &address)).expect("cannot write");
+        let mut openssl = Command::new(tools::find("openssl", []));
+        openssl.args("req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256".split(' '));
+        openssl.args("-keyout key.pem -out certificate.pem -subj /CN=127.0.0.1".split(' ')).current_dir(dir);
+        output_of(openssl).await;
+        let mut nginx = Self::start_in(process, nodes).await;
+        nginx._ports.push(port);
+        (nginx, format!("https://{address}"))
+    }
+
+    async fn start_in(mut process: Process, nodes: impl IntoIterator<Item = SocketAddr>) -> Self {
         let port = Port::claim();
-        let mut process = Process::new("nginx", Signal::TERM);
         let dir = process.dir().to_owned();
         fs::write(dir.join("nginx.conf"), config(port.address(), nodes)).expect("cannot write nginx.conf");
         let mut command = Command::new(tools::find("nginx", [PathBuf::from("/usr/sbin")]));
@@ -31,7 +50,7 @@ impl Nginx {
         process.spawn(&mut command);
         // It writes this file once it has bound its port.
         process.wait_until_ready(|process| !process.read("nginx.pid").is_empty()).await;
-        Self { process, endpoint: Endpoint::new(&format!("http://{}", port.address())), _port: port }
+        Self { process, endpoint: Endpoint::new(&format!("http://{}", port.address())), _ports: vec![port] }
     }
 
     pub fn logs(&self) -> String {

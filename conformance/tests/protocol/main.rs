@@ -19,4 +19,5 @@ mod producers;
 mod sse;
 mod startup;
 mod stock_clients;
+mod stock_packages;
 mod wire;
