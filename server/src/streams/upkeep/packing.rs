@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{
     steps::{HasMore, STREAMS_PER_STEP, Upkeep},
@@ -25,6 +25,8 @@ use crate::{
 /// These bound one transaction, whose flush the next append must wait for.
 const GROUP_BYTES: i64 = 2 << 20;
 const GROUP_ROWS: i64 = 10_000;
+/// While fewer groups than this are waiting, they are packed a tenth at a time with pauses, which appends notice less.
+const SHORT_BACKLOG: f64 = 3.0;
 /// After this long, streams that have come due meanwhile get their turn.
 const PACKING_TIME: Duration = Duration::from_secs(2);
 
@@ -89,14 +91,18 @@ async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
 
     // The smallest first, so that finished answers do not wait for a long history.
     jobs.sort_by(|a, b| b.size().total_cmp(&a.size()));
-    let started = Instant::now();
+    let is_unhurried = jobs.iter().map(Job::size).sum::<f64>() < SHORT_BACKLOG;
+    let (started, group_size) = (Instant::now(), if is_unhurried { 0.1 } else { 1.0 });
     while !jobs.is_empty() && started.elapsed() < PACKING_TIME {
-        let (mut group, mut size) = (Vec::new(), 0.0);
-        while let Some(job) = jobs.pop_if(|job| group.is_empty() || size + job.size() <= 1.0) {
+        let (mut group, mut size, group_started) = (Vec::new(), 0.0, Instant::now());
+        while let Some(job) = jobs.pop_if(|job| group.is_empty() || size + job.size() <= group_size) {
             size += job.size();
             group.push(job);
         }
         pack_group(store, &group, turn).await?;
+        if is_unhurried && !jobs.is_empty() {
+            sleep(3 * group_started.elapsed()).await;
+        }
     }
     jobs.iter().for_each(|job| turn.unfinished(job.head.id()));
     Ok(())
