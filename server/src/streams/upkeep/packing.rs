@@ -25,8 +25,7 @@ use crate::{
 /// These bound one transaction, whose flush the next append must wait for.
 const GROUP_BYTES: i64 = 2 << 20;
 const GROUP_ROWS: i64 = 10_000;
-/// While fewer groups than this are waiting, they are packed a tenth at a time with pauses, which appends notice less.
-const SHORT_BACKLOG: f64 = 3.0;
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// After this long, streams that have come due meanwhile get their turn.
 const PACKING_TIME: Duration = Duration::from_secs(2);
 
@@ -91,7 +90,7 @@ async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
 
     // The smallest first, so that finished answers do not wait for a long history.
     jobs.sort_by(|a, b| b.size().total_cmp(&a.size()));
-    let is_unhurried = jobs.iter().map(Job::size).sum::<f64>() < SHORT_BACKLOG;
+    let is_unhurried = keeps_up(turn.ids.len(), jobs.iter().map(Job::size).sum());
     let (started, group_size) = (Instant::now(), if is_unhurried { 0.1 } else { 1.0 });
     while !jobs.is_empty() && started.elapsed() < PACKING_TIME {
         let (mut group, mut size, group_started) = (Vec::new(), 0.0, Instant::now());
@@ -101,11 +100,17 @@ async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
         }
         pack_group(store, &group, turn).await?;
         if is_unhurried && !jobs.is_empty() {
-            sleep(3 * group_started.elapsed()).await;
+            sleep(LONGEST_PAUSE.min(3 * group_started.elapsed())).await;
         }
     }
     jobs.iter().for_each(|job| turn.unfinished(job.head.id()));
     Ok(())
+}
+
+/// Whether so little is due that it can be packed in small groups with pauses, which appends notice less.
+/// Once packing falls behind, a turn has more streams or more groups, and goes at full speed.
+fn keeps_up(streams: usize, groups: f64) -> bool {
+    streams < STREAMS_PER_STEP / 4 && groups < 3.0
 }
 
 /// Whether all of the stream's rows may be packed, and no further look is needed until it is written again.
@@ -171,4 +176,17 @@ fn build(
         Ok(Packed { stream, range, rows: taken, extended, segments: run.into_segments(stream) })
     };
     rows.chunk_by(|a, b| a.0 == b.0).map(|rows| (rows[0].0, of_stream(rows))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_of_tiny_streams_or_of_one_long_one_is_packed_without_pauses() {
+        assert!(keeps_up(40, 1.2), "a second's answers");
+        assert!(
+            !keeps_up(STREAMS_PER_STEP, 0.1) && !keeps_up(STREAMS_PER_STEP / 2, 0.1) && !keeps_up(1, 100.0)
+        );
+    }
 }

@@ -16,23 +16,25 @@ use crate::{
 const SEARCH_TIME: Duration = Duration::from_secs(3);
 const RETRY_LATER: Duration = Duration::from_secs(30);
 
-/// When this node first put off a trim, and when it last did. Such entries lose their time, so the queue shows no lag.
+/// The trims that this node has lately put off: their entries lose their time, so the queue shows no lag.
+/// It holds how late the oldest was, and when one was last put off.
 #[derive(Default)]
-pub(super) struct PutOff(Mutex<Option<(Instant, Instant)>>);
+pub(super) struct PutOff(Mutex<Option<(Micros, Instant)>>);
 
 impl PutOff {
-    fn since(&self) -> Option<Instant> {
-        self.0.lock().filter(|(_, last)| last.elapsed() < 2 * RETRY_LATER).map(|(first, _)| first)
+    fn lag(&self) -> Option<Micros> {
+        let (lag, at) = self.0.lock().filter(|(_, at)| at.elapsed() < 2 * RETRY_LATER)?;
+        Some(lag + micros(at.elapsed()))
     }
 
-    fn note(&self) {
-        let (since, now) = (self.since(), Instant::now());
-        *self.0.lock() = Some((since.unwrap_or(now), now));
+    fn note(&self, late: Micros) {
+        let lag = late.max(self.lag().unwrap_or(0));
+        *self.0.lock() = Some((lag, Instant::now()));
     }
 
     /// As in [`crate::store::Due`].
     pub fn wait(&self) -> Option<Micros> {
-        self.since().map(|since| -micros(since.elapsed()))
+        self.lag().map(|lag| -lag)
     }
 }
 
@@ -62,7 +64,8 @@ pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
             // To the back of the queue, so that a bucket's outage holds up no stream that does not need it.
             Err(Failure::Archive(_) | Failure::Overloaded(_)) => {
                 upkeep.node.metrics.upkeep_failures.increment(1);
-                upkeep.trims_put_off.note();
+                // Other nodes may have made the earlier tries. Only a trim by age shows when it came due.
+                upkeep.trims_put_off.note(head.trim_time(policy).map_or(0, |due| now - due));
                 turn.again(head.id(), Some(now + micros(RETRY_LATER)));
             }
             Err(failure) => turn.failed(head.id(), &failure),
@@ -107,4 +110,21 @@ async fn find_trim(data: &Data, head: &Head, policy: &Policy, now: Micros) -> Re
         }
     };
     Ok(Some(Trim { stream: head.id(), start: head.offset(start), messages: start.messages, oldest_at }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SECOND;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_lag_counts_from_when_a_trim_came_due_and_ends_with_the_tries() {
+        let put_off = PutOff::default();
+        put_off.note(100 * SECOND);
+        tokio::time::advance(RETRY_LATER).await;
+        put_off.note(0);
+        assert_eq!(put_off.wait(), Some(-130 * SECOND));
+        tokio::time::advance(2 * RETRY_LATER).await;
+        assert_eq!(put_off.wait(), None);
+    }
 }

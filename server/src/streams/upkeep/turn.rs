@@ -1,5 +1,7 @@
 //! One step of a task in the queue: claim the entries that are due, do the work, and queue the next look at each.
 
+use std::time::Instant;
+
 use foldhash::HashSet;
 
 use super::steps::{HasMore, STEP_TIMEOUT, Upkeep};
@@ -68,7 +70,7 @@ impl Upkeep {
             return Ok(Taken { count: 0, has_more: false });
         }
         let ids = HashSet::from_iter(claim.entries.iter().map(|entry| entry.id)).into_iter().collect();
-        let (next, unfinished, failed) = Default::default();
+        let (claimed_at, (next, unfinished, failed)) = (Instant::now(), Default::default());
         let mut turn = Turn { task, now: claim.until - lease, ids, claim, next, unfinished, failed };
         if let Err(failure) = work(self, &mut turn).await {
             // No entry is at fault, so none need wait.
@@ -78,7 +80,10 @@ impl Upkeep {
             return Err(failure);
         }
 
+        // Not in the past, where a search of the queue may no longer look.
+        let now = turn.now + micros(claimed_at.elapsed());
         let Turn { mut claim, mut next, unfinished, failed, .. } = turn;
+        next.iter_mut().for_each(|entry| entry.due_at = entry.due_at.max(now));
         let keeps_its_entries = |id| failed.contains(id) || unfinished.contains(id);
         next = Vec::from_iter(
             next.iter().filter(|entry| entry.task != task || !keeps_its_entries(&entry.id)).copied(),
