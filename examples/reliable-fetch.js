@@ -79,6 +79,10 @@ async function appendOnce(send, producers, url, init) {
   const response = await send(url, { ...init, headers });
   // The stream was created again, or has forgotten the producer.
   if (seq > 0 && response.headers.has("producer-expected-seq")) return appendOnce(send, producers, url, init);
+  // It was stored, its answer was lost, and then someone closed the stream.
+  if (response.status === 409 && response.headers.get("producer-seq") === String(seq)) {
+    return new Response(null, { status: 204, headers: { "stream-next-offset": response.headers.get("stream-next-offset") ?? "" } });
+  }
   // After anything but success, it is not certain which seq is next.
   if (response.ok && !response.headers.has("stream-closed")) producers.set(stream, { id, seq: seq + 1 });
   if (producers.size > MAX_PRODUCERS) producers.delete(producers.keys().next().value ?? "");
@@ -98,8 +102,10 @@ async function follow(send, url, init) {
   const first = await send(url, { ...init, signal });
   if (!isEventStream(first)) return first;
 
+  const headers = new Headers(init.headers);
+
   async function* resumed() {
-    for (let response = first; isEventStream(response); response = await send(url, { ...init, signal })) {
+    for (let response = first; isEventStream(response); response = await send(url, { ...init, headers, signal })) {
       // Data waits for the control event that gives its offset. If none comes, it is read again.
       let held = "";
       for await (const event of events(response)) {
@@ -110,6 +116,7 @@ async function follow(send, url, init) {
         held = "";
         const control = JSON.parse(lines.find((line) => line.startsWith("data:"))?.slice("data:".length) ?? "{}");
         if (control.streamClosed || !control.streamNextOffset) return;
+        headers.delete("last-event-id");
         url.searchParams.delete("last");
         url.searchParams.set("offset", control.streamNextOffset);
       }

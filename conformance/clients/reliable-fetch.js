@@ -4,6 +4,7 @@ import { DurableStream, IdempotentProducer, stream } from "@durable-streams/clie
 import { reliableFetch } from "../../examples/reliable-fetch.js";
 
 const [scenario, base] = process.argv.slice(2);
+const plainFetch = globalThis.fetch;
 globalThis.fetch = reliableFetch();
 
 const url = (path) => `${base}/v1/stream/${path}`;
@@ -41,6 +42,31 @@ const scenarios = {
       assert.deepEqual(await (await stream({ url: url("orders"), live: false })).json(), range(500));
     };
     await Promise.all([json("sse"), json("long-poll"), text(), producer()]);
+  },
+
+  // The server's SSE responses must end soon.
+  async resuming() {
+    const writer = await create("resumed");
+    const headers = { "last-event-id": (await writer.head()).offset };
+    await writer.append("1");
+    let requests = 0;
+    const closingInTheEnd = reliableFetch(async (...request) => {
+      if (++requests === 3) await writer.close();
+      return plainFetch(...request);
+    });
+    const events = await (await closingInTheEnd(`${writer.url}?offset=-1&live=sse`, { headers })).text();
+    assert.equal(events.match(/^event: data$/gm).length, 1);
+
+    const stopped = await create("stopped");
+    const losingSuccess = reliableFetch(async (...request) => {
+      const response = await plainFetch(...request);
+      if (!response.ok) return response;
+      await stopped.close();
+      throw new TypeError("the answer is lost");
+    });
+    const append = () => losingSuccess(stopped.url, { method: "POST", headers: { "content-type": "application/json" }, body: "1" });
+    assert.deepEqual([(await append()).status, (await append()).status], [204, 409]);
+    assert.deepEqual(await (await stream({ url: stopped.url, live: false })).json(), [1]);
   },
 
   async refusals() {

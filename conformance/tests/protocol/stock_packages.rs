@@ -34,6 +34,12 @@ async fn with_the_wrapper_a_cut_at_any_byte_loses_and_repeats_nothing() {
 }
 
 #[tokio::test]
+async fn the_wrapper_resumes_past_last_event_id_and_knows_what_it_stored_before_a_close() {
+    let server = Deployment::with_config(Setup::Sqlite, "sse_max_age = '300ms'").await;
+    run("clients/reliable-fetch.js", &["resuming", server.url()]).await;
+}
+
+#[tokio::test]
 async fn the_wrapper_passes_on_refusals_and_aborts() {
     run("clients/reliable-fetch.js", &["refusals", Deployment::start(Setup::Sqlite).await.url()]).await;
 }
