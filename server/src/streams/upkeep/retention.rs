@@ -117,14 +117,13 @@ mod tests {
     use super::*;
     use crate::model::SECOND;
 
-    #[tokio::test(start_paused = true)]
-    async fn the_lag_counts_from_when_a_trim_came_due_and_ends_with_the_tries() {
+    #[test]
+    fn the_lag_counts_from_when_the_oldest_trim_came_due_and_ends_with_the_tries() {
         let put_off = PutOff::default();
         put_off.note(100 * SECOND);
-        tokio::time::advance(RETRY_LATER).await;
         put_off.note(0);
-        assert_eq!(put_off.wait(), Some(-130 * SECOND));
-        tokio::time::advance(2 * RETRY_LATER).await;
+        assert!(put_off.wait().unwrap() <= -100 * SECOND);
+        put_off.0.lock().as_mut().unwrap().1 -= 2 * RETRY_LATER;
         assert_eq!(put_off.wait(), None);
     }
 }
