@@ -58,11 +58,14 @@ impl Database {
         PgConnection::connect(&self.url).await.expect("cannot connect to PostgreSQL")
     }
 
-    /// Runs one or more statements.
+    /// Runs one or more statements, as one transaction. It is repeated after a deadlock, since tests lock rows in
+    /// another order than nodes do.
     pub async fn execute(&self, sql: &str) {
         let mut connection = self.connect().await;
-        let result = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await;
-        result.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        while let Err(error) = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await {
+            let code = error.as_database_error().and_then(|error| error.code());
+            assert!(code.as_deref() == Some("40P01"), "{sql}: {error}");
+        }
         let _ = connection.close().await;
     }
 
