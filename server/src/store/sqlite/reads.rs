@@ -86,15 +86,17 @@ impl Store for Sqlite {
     }
 
     async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Stored> {
-        let query = sqlx::query(include_str!("sql/read.sql")).bind(stream).bind(range.start).bind(range.end);
-        let rows = query.bind(SEGMENTS_PER_READ).fetch_all(&self.readers).await?;
-        if let [joined] = &rows[..]
-            && joined.maybe_int(0)?.is_none()
-        {
-            // With any row missing, it is not known where the others lie.
-            let data =
-                Some(joined.blob(AFTER_SEGMENT)?).filter(|data| data.len() as i64 == range.end - range.start);
-            return Ok(Stored::Rows(Bytes::copy_from_slice(data.unwrap_or_default())));
+        // Rows first, since data only ever moves from them to segments. One statement for both is half as fast.
+        let query = sqlx::query_scalar(include_str!("sql/read_rows.sql")).bind(stream).bind(range.start);
+        let joined: Option<Vec<u8>> = query.bind(range.end).fetch_one(&self.readers).await?;
+        // With any row missing, it is not known where the others lie.
+        if let Some(data) = joined.filter(|data| data.len() as i64 == range.end - range.start) {
+            return Ok(Stored::Rows(data.into()));
+        }
+        let query = sqlx::query(include_str!("sql/read_segments.sql")).bind(stream).bind(range.start);
+        let rows = query.bind(range.end).bind(SEGMENTS_PER_READ).fetch_all(&self.readers).await?;
+        if rows.is_empty() {
+            return Ok(Stored::Rows(Bytes::new()));
         }
         let with_data = |row: &SqliteRow| Ok((segments::segment(row)?, unpack(row.blob(AFTER_SEGMENT)?)));
         off_thread(move || rows.iter().map(with_data).collect()).await.map(Stored::Segments)
