@@ -34,6 +34,8 @@ impl Endpoint {
     fn with(client: reqwest::ClientBuilder, url: &str) -> Self {
         // No TLS is spoken, and loading the system's certificates is slow.
         let client = client.no_proxy().tls_certs_only([]).read_timeout(PATIENCE);
+        // Otherwise it would send `Accept-Encoding` and decode the answer unasked.
+        let client = client.no_gzip();
         // Below a node's idle timeout, so that no request is sent on a connection that is closing.
         let client = client.pool_idle_timeout(std::time::Duration::from_secs(60));
         Self { client: client.build().expect("cannot build an HTTP client"), url: url.to_owned() }
