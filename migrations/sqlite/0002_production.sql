@@ -5,7 +5,8 @@ PRAGMA writable_schema = ON;
 UPDATE sqlite_schema
 SET sql = replace(sql, 'PRIMARY KEY', 'stream_seq BLOB, producers BLOB, producers_from INTEGER, PRIMARY KEY')
 WHERE type = 'table' AND name = 'chunks';
-UPDATE sqlite_schema SET sql = replace(sql, 'lineage          BLOB', 'lineage BLOB, is_queued INTEGER DEFAULT 0')
+UPDATE sqlite_schema SET sql = replace(sql, 'lineage          BLOB',
+    'lineage BLOB, is_queued INTEGER DEFAULT 0, close_reason BLOB, idle_close INTEGER, appended_at INTEGER')
 WHERE type = 'table' AND name = 'streams';
 PRAGMA writable_schema = RESET;
 
@@ -24,15 +25,27 @@ SELECT s.id, s.version, s.tail, s.tail_tick, s.tail_messages, s.start, s.start_t
                   FROM (SELECT producers FROM chunks WHERE stream_id = s.id AND position >= last.producers_from
                         ORDER BY position) AS since_last_copy)
        END AS producer,
-       s.is_queued,
+       s.is_queued, s.close_reason, s.appended_at,
        s.path, s.content_type, s.ephemeral, s.created_at, s.ttl_seconds, s.expires_at, s.lifetime_implied,
-       s.source_id, s.source_path, s.fork_position, s.fork_anchor, s.fork_sub_offset, s.lineage,
+       s.source_id, s.source_path, s.fork_position, s.fork_anchor, s.fork_sub_offset, s.lineage, s.idle_close,
        last.position AS last_position, last.messages AS last_messages, last.committed_at AS last_committed_at,
        last.bounds AS last_bounds, last.producers_from,
        coalesce(last.producers_from, last.position, s.tail) AS packable_to
 FROM streams s
 LEFT JOIN chunks last ON last.rowid = (SELECT rowid FROM chunks WHERE stream_id = s.id AND position >= s.tail
                                        ORDER BY position DESC LIMIT 1);
+
+CREATE TABLE keys (
+    stream_id  INTEGER NOT NULL,
+    name       BLOB NOT NULL,
+    request    BLOB NOT NULL,
+    tail       TEXT NOT NULL,
+    closed     INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL,
+    PRIMARY KEY (stream_id, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX keys_expiry ON keys (expires_at);
 
 -- How far the freeing of an entry has come.
 ALTER TABLE garbage ADD COLUMN freed_to INTEGER NOT NULL DEFAULT 0;

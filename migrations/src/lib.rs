@@ -21,7 +21,8 @@ pub const POSTGRES: &[Script] = &[
         sql: concat!(
             include_str!("../postgres/0002_production/tables.sql"),
             include_str!("../postgres/0002_production/load.sql"),
-            include_str!("../postgres/0002_production/save.sql")
+            include_str!("../postgres/0002_production/save.sql"),
+            include_str!("../postgres/0002_production/read.sql")
         ),
     },
 ];

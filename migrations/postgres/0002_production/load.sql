@@ -14,7 +14,7 @@ BEGIN
 END $$;
 
 -- Each stream with the last row that was appended since its own row was written, if there is one. That row gives
--- the present tail, and its time renews a TTL.
+-- the present tail, and its time renews a TTL and puts off an idle close.
 CREATE VIEW tailwater.heads WITH (security_invoker) AS
 SELECT s.id, s.version, s.tail, s.tail_tick, s.tail_messages, s.start, s.start_tick, s.start_messages, s.oldest_at,
        s.ephemeral_bytes, s.forks, s.boot, s.deadline, s.closed, s.closed_by, s.history, s.has_producer_rows,
@@ -25,9 +25,9 @@ SELECT s.id, s.version, s.tail, s.tail_tick, s.tail_messages, s.start, s.start_t
                   FROM (SELECT producers FROM tailwater.chunks WHERE stream_id = s.id AND position >= last.producers_from
                         ORDER BY position) AS since_last_copy)
        END AS producer,
-       s.is_queued,
+       s.is_queued, s.close_reason, s.appended_at,
        s.path, s.content_type, s.ephemeral, s.created_at, s.ttl_seconds, s.expires_at, s.lifetime_implied,
-       s.source_id, s.source_path, s.fork_position, s.fork_anchor, s.fork_sub_offset, s.lineage,
+       s.source_id, s.source_path, s.fork_position, s.fork_anchor, s.fork_sub_offset, s.lineage, s.idle_close,
        last.position AS last_position, last.messages AS last_messages, last.committed_at AS last_committed_at,
        last.bounds AS last_bounds, last.producers_from,
        -- Neither this view nor the guard in `tailwater.save` needs the rows before this.

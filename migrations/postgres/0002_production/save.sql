@@ -19,7 +19,7 @@ END $$;
 -- and null if it gets nothing. They are unnested in the select list, which streams them; in FROM they would first be
 -- copied, and spill to disk.
 CREATE FUNCTION tailwater.save(
-    writer bigint, batch bigint, decided_at bigint, decided_in_boot bigint, save_by bigint, must_flush boolean,
+    writer bigint, batch bigint, decided_in_boot bigint, save_by bigint, must_flush boolean,
 
     -- Each existing stream of the batch, as the node saw it.
     seen_id bigint[], seen_version bigint[], seen_tail bigint[],
@@ -30,7 +30,8 @@ CREATE FUNCTION tailwater.save(
     head_start bigint[], head_start_tick bigint[], head_start_messages bigint[], head_oldest_at bigint[],
     head_ephemeral_bytes bigint[], head_forks bigint[], head_boot bigint[], head_deadline bigint[],
     head_closed boolean[], head_closed_by bytea[], head_history bytea[], head_has_producer_rows boolean[],
-    head_stream_seq bytea[], head_producer bytea[], head_is_queued boolean[],
+    head_stream_seq bytea[], head_producer bytea[], head_is_queued boolean[], head_close_reason bytea[],
+    head_appended_at bigint[],
 
     chunk_stream_id bigint[], chunk_position bigint[], chunk_tick bigint[], chunk_messages bigint[],
     chunk_bounds bytea[], chunk_data bytea[], chunk_stream_seq bytea[], chunk_producers bytea[],
@@ -82,7 +83,7 @@ BEGIN
             oldest_at = new.oldest_at, ephemeral_bytes = new.ephemeral_bytes, forks = new.forks, boot = new.boot,
             deadline = new.deadline, closed = new.closed, closed_by = new.closed_by, history = new.history,
             has_producer_rows = new.has_producer_rows, stream_seq = new.stream_seq, producer = new.producer,
-            is_queued = new.is_queued
+            is_queued = new.is_queued, close_reason = new.close_reason, appended_at = new.appended_at
         FROM (SELECT unnest(head_id) AS id, unnest(head_version) AS version, unnest(head_tail) AS tail,
                      unnest(head_tail_tick) AS tail_tick, unnest(head_tail_messages) AS tail_messages,
                      unnest(head_start) AS start, unnest(head_start_tick) AS start_tick,
@@ -91,15 +92,17 @@ BEGIN
                      unnest(head_boot) AS boot, unnest(head_deadline) AS deadline, unnest(head_closed) AS closed,
                      unnest(head_closed_by) AS closed_by, unnest(head_history) AS history,
                      unnest(head_has_producer_rows) AS has_producer_rows, unnest(head_stream_seq) AS stream_seq,
-                     unnest(head_producer) AS producer, unnest(head_is_queued) AS is_queued) AS new
+                     unnest(head_producer) AS producer, unnest(head_is_queued) AS is_queued,
+                     unnest(head_close_reason) AS close_reason, unnest(head_appended_at) AS appended_at) AS new
         WHERE s.id = new.id AND new.id <> ALL (missed);
     END IF;
 
+    -- The time is the database's own, and not the node's estimate of it, so it lies between the request and its answer.
     IF chunk_stream_id IS NOT NULL THEN
         INSERT INTO tailwater.chunks
             (stream_id, position, tick, messages, committed_at, bounds, data, stream_seq, producers, producers_from)
         SELECT * FROM (SELECT unnest(chunk_stream_id) AS stream_id, unnest(chunk_position), unnest(chunk_tick),
-                              unnest(chunk_messages), decided_at, unnest(chunk_bounds), unnest(chunk_data),
+                              unnest(chunk_messages), now, unnest(chunk_bounds), unnest(chunk_data),
                               unnest(chunk_stream_seq), unnest(chunk_producers), unnest(chunk_producers_from)) AS new
         WHERE stream_id <> ALL (missed);
     END IF;

@@ -21,7 +21,10 @@ ALTER TABLE tailwater.streams
     -- Whether `producers` may have rows for the stream. The column `producer` is now a list of the recent ones.
     ADD COLUMN has_producer_rows boolean NOT NULL DEFAULT true,
     -- Whether `work` has an entry that will pack new rows. A row past `tail` also means that it has.
-    ADD COLUMN is_queued boolean NOT NULL DEFAULT false;
+    ADD COLUMN is_queued boolean NOT NULL DEFAULT false,
+    ADD COLUMN close_reason bytea, -- UTF-8, whatever the database's encoding
+    ADD COLUMN idle_close   bigint, -- it is closed after so many seconds without an append
+    ADD COLUMN appended_at  bigint; -- the last append, if it has an idle close
 DROP TABLE tailwater.writers;
 DROP INDEX tailwater.streams_due;
 
@@ -40,6 +43,19 @@ CREATE TABLE tailwater.receipts (
     missed  bigint[],        -- the streams that it skipped; null if it was settled as not stored
     PRIMARY KEY (save_by, batch)
 );
+
+-- Each Idempotency-Key that has been used, with the answer that it got.
+CREATE TABLE tailwater.keys (
+    stream_id  bigint NOT NULL,
+    expires_at bigint NOT NULL,
+    closed     boolean NOT NULL,
+    name       bytea NOT NULL, -- these two: the SHA-256 of the key, and of the request
+    request    bytea NOT NULL,
+    tail       text NOT NULL,
+    PRIMARY KEY (stream_id, name)
+);
+
+CREATE INDEX keys_expiry ON tailwater.keys (expires_at);
 
 -- The publishing transaction, by which nodes find new messages without passing over those that have been deleted.
 ALTER TABLE tailwater.outbox ADD COLUMN xid xid8, ALTER xid SET DEFAULT pg_current_xact_id();
@@ -154,6 +170,6 @@ BEGIN
     LOOP
         EXECUTE format('GRANT %s ON tailwater.receipts, tailwater.orphan_searches, tailwater.old_tokens, '
                        'tailwater.restore_marker, tailwater.segments, tailwater.objects, tailwater.archive, '
-                       'tailwater.work, tailwater.sweep TO %s', granted.privilege_type, granted.role);
+                       'tailwater.work, tailwater.sweep, tailwater.keys TO %s', granted.privilege_type, granted.role);
     END LOOP;
 END $$;

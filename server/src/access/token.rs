@@ -17,12 +17,13 @@ const STRONG_SECRET_BYTES: usize = 32;
 const NOT_BEFORE_LEEWAY: u64 = 60;
 const FAR_FUTURE: Duration = Duration::from_secs(100 * 366 * 86_400);
 
-/// None implies another.
+/// None implies another, except that an append may also close.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Permission {
     Read,
     Append,
+    Close,
     Create,
     Delete,
     Admin,
@@ -33,6 +34,7 @@ impl Permission {
         match self {
             Self::Read => "read",
             Self::Append => "append",
+            Self::Close => "close",
             Self::Create => "create",
             Self::Delete => "delete",
             Self::Admin => "admin",

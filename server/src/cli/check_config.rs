@@ -67,6 +67,9 @@ fn details(policy: &Policy, fallback: &Policy) -> impl Iterator<Item = String> {
         retention.max_age.map(|max_age| format!("trimmed after {}", age(max_age))),
         retention.max_bytes.map(|max_bytes| format!("trimmed to {}", size(max_bytes))),
         policy.ttl_seconds.map(|ttl| format!("ttl {}", age(Duration::from_secs(ttl as u64)))),
+        policy.idle_close.map(|idle| format!("closed after {} idle", age(Duration::from_secs(idle as u64)))),
+        (policy.key_max_age != fallback.key_max_age)
+            .then(|| format!("idempotency keys kept for {}", age(policy.key_max_age))),
         policy.producer_max_age.map(|max_age| format!("producers forgotten after {}", age(max_age))),
         (policy.archive_after != fallback.archive_after).then(|| {
             policy

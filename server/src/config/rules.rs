@@ -39,6 +39,10 @@ struct RuleTable {
     ttl: Option<Seconds>,
     #[serde(deserialize_with = "maybe_positive")]
     producer_max_age: Option<Duration>,
+    #[serde(deserialize_with = "maybe")]
+    idle_close: Option<Seconds>,
+    #[serde(deserialize_with = "maybe_positive")]
+    idempotency_key_max_age: Option<Duration>,
     public_read: bool,
     #[serde(deserialize_with = "maybe")]
     archive_after: Option<OrNever>,
@@ -100,7 +104,9 @@ impl RuleTable {
                 max_bytes: self.retention.max_bytes.map(|max| max.0),
             },
             ttl_seconds: self.ttl.map(|ttl| ttl.0),
+            idle_close: self.idle_close.map(|seconds| seconds.0),
             producer_max_age: self.producer_max_age,
+            key_max_age: self.idempotency_key_max_age.unwrap_or(fallback.key_max_age),
             public_read: self.public_read,
             archive_after: self.archive_after.map_or(fallback.archive_after, |after| after.0),
         };

@@ -13,7 +13,7 @@ use http::request::Parts;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::CorsLayer;
 
-use super::{body, cors, error::ApiError, headers};
+use super::{body, compression::Compression, cors, error::ApiError, headers};
 use crate::{
     access::Access,
     config::Config,
@@ -39,6 +39,7 @@ pub struct App {
     address: SocketAddr,
     pub(super) cors: CorsLayer,
     pub(super) bodies: body::Bodies,
+    pub(super) compression: Compression,
     pub(super) connections: Budget,
     pub(super) live_readers: Budget,
     /// Large pages that are being sent. Each holds some memory, and one HTTP/2 connection can carry hundreds.
@@ -61,6 +62,7 @@ impl App {
         let app = Arc::new(Self {
             cors: cors::layer(&access.origins),
             bodies: body::Bodies::new(&config.limits),
+            compression: Compression::new(),
             connections: Budget::new(config.limits.connections),
             live_readers: Budget::new(config.limits.live_readers),
             pages: Budget::new(config.limits.connections),

@@ -128,15 +128,10 @@ impl Bodies {
         format: Format,
     ) -> Result<Result<Payload, Refusal>, Failure> {
         let max_depth = self.max_json_depth;
-        if format != Format::Json || data.len() <= SMALL {
+        if format != Format::Json {
             return Ok(Payload::parse(data, format, max_depth));
         }
-        // The parse goes on even if the client leaves, so the memory stays taken with it.
-        let held = permit.take();
-        let parsing = tokio::task::spawn_blocking(move || (Payload::parse(data, format, max_depth), held));
-        let (payload, held) = parsing.await.map_err(|_| Failure::Unavailable)?;
-        *permit = held;
-        Ok(payload)
+        process(data, permit, move |data| Payload::parse(data, format, max_depth)).await
     }
 
     /// Reads and drops the rest of a refused body for a moment. Closing at once would reset the connection,
@@ -146,4 +141,21 @@ impl Bodies {
             tokio::spawn(timeout(DISCARD_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
         }
     }
+}
+
+/// Does work that takes as long as the body is large: in place if it is small, and otherwise on another thread.
+pub async fn process<T: Send + 'static>(
+    data: Vec<u8>,
+    permit: &mut Option<Permit>,
+    work: impl FnOnce(Vec<u8>) -> T + Send + 'static,
+) -> Result<T, Failure> {
+    if data.len() <= SMALL {
+        return Ok(work(data));
+    }
+    // The work goes on even if the client leaves, so the memory stays taken with it.
+    let held = permit.take();
+    let working = tokio::task::spawn_blocking(move || (work(data), held));
+    let (result, held) = working.await.map_err(|_| Failure::Unavailable)?;
+    *permit = held;
+    Ok(result)
 }

@@ -12,25 +12,31 @@ use super::{
 use crate::access::{Access, Origins};
 
 /// Those that go both ways.
-const SHARED: [HeaderName; 7] =
-    [CLOSED, DURABILITY, TTL, EXPIRES_AT, PRODUCER_EPOCH, PRODUCER_SEQ, REQUEST_ID];
-const REQUEST: [HeaderName; 11] = [
+const SHARED: [HeaderName; 9] =
+    [CLOSED, CLOSE_REASON, IDLE_CLOSE, DURABILITY, TTL, EXPIRES_AT, PRODUCER_EPOCH, PRODUCER_SEQ, REQUEST_ID];
+const REQUEST: [HeaderName; 14] = [
     header::AUTHORIZATION,
     header::CACHE_CONTROL,
     header::CONTENT_TYPE,
     header::IF_MATCH,
     header::IF_NONE_MATCH,
+    IDEMPOTENCY_KEY,
     LAST_EVENT_ID,
+    CREATE,
+    TRIM_BEFORE,
     SEQ,
     FORKED_FROM,
     FORK_OFFSET,
     FORK_SUB_OFFSET,
     PRODUCER_ID,
 ];
-const RESPONSE: [HeaderName; 12] = [
+const RESPONSE: [HeaderName; 15] = [
     header::ETAG,
     header::LOCATION,
     header::RETRY_AFTER,
+    REPLAYED,
+    FIRST_OFFSET,
+    FIRST_MESSAGE,
     NEXT_OFFSET,
     START_OFFSET,
     UP_TO_DATE,

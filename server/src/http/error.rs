@@ -53,6 +53,7 @@ codes! {
     CONTENT_TYPE_MISMATCH = 409,
     SEQ_CONFLICT = 409,
     PRODUCER_SEQ_GAP = 409,
+    IDEMPOTENCY_CONFLICT = 409,
     SUBSCRIPTION_EXISTS = 409,
     ALREADY_CLAIMED = 409,
     NO_PENDING_WORK = 409,
@@ -141,13 +142,13 @@ impl From<Refusal> for ApiError {
             Refusal::Deleted => error(ErrorCode::STREAM_DELETED),
             Refusal::SourceDeleted => error(ErrorCode::SOURCE_DELETED),
             Refusal::Exists(_) | Refusal::PathHeldByForks => error(ErrorCode::STREAM_EXISTS),
-            Refusal::Closed { tail, producer } => {
-                let error = error(ErrorCode::STREAM_CLOSED).with(headers::CLOSED, headers::TRUE);
-                let error = error.with(headers::NEXT_OFFSET, headers::offset(*tail));
+            Refusal::Closed { tail, reason, producer } => {
+                let mut error =
+                    error(ErrorCode::STREAM_CLOSED).with(headers::NEXT_OFFSET, headers::offset(*tail));
+                error.headers.extend(headers::closed(reason.as_deref()));
                 // Lets the producer tell which of its batches were stored before the close.
-                producer.iter().fold(error, |error, state| {
-                    error.with(headers::PRODUCER_EPOCH, state.epoch).with(headers::PRODUCER_SEQ, state.seq)
-                })
+                error.headers.extend(producer.iter().copied().flat_map(headers::producer));
+                error
             }
             Refusal::ContentTypeMismatch { .. } => error(ErrorCode::CONTENT_TYPE_MISMATCH),
             Refusal::SeqConflict => error(ErrorCode::SEQ_CONFLICT),
@@ -167,7 +168,8 @@ impl From<Refusal> for ApiError {
             Refusal::OffsetMismatch { tail } => {
                 error(ErrorCode::OFFSET_MISMATCH).with(headers::NEXT_OFFSET, headers::offset(*tail))
             }
-            Refusal::ConditionOnEphemeral => error(ErrorCode::INVALID_HEADER),
+            Refusal::NeedsDurable(_) => error(ErrorCode::INVALID_HEADER),
+            Refusal::KeyConflict => error(ErrorCode::IDEMPOTENCY_CONFLICT),
             Refusal::InvalidPath(_) | Refusal::PathTooLong { .. } => error(ErrorCode::INVALID_PATH),
             Refusal::InvalidJson(_) | Refusal::JsonTooDeep { .. } => error(ErrorCode::INVALID_JSON),
             Refusal::EmptyArray => error(ErrorCode::EMPTY_BODY),
@@ -176,7 +178,7 @@ impl From<Refusal> for ApiError {
             Refusal::Trimmed { start } => {
                 error(ErrorCode::OFFSET_TRIMMED).with(headers::START_OFFSET, headers::offset(*start))
             }
-            Refusal::NeedsJson(_) => error(ErrorCode::INVALID_QUERY),
+            Refusal::NeedsJson(_) | Refusal::NoSuchMessage { .. } => error(ErrorCode::INVALID_QUERY),
             Refusal::ForkTooDeep { .. } => error(ErrorCode::FORK_TOO_DEEP),
             Refusal::Subscription(rejection) => rejection.clone().into(),
         }

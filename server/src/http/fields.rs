@@ -9,7 +9,9 @@ use super::{
     error::{ApiError, ErrorCode},
     headers::*,
 };
-use crate::model::{ContentType, Lifetime, Mode, Precondition, Producer, ProducerState, Start, rfc3339};
+use crate::model::{
+    CloseReason, ContentType, Lifetime, Mode, Precondition, Producer, ProducerState, Start, rfc3339,
+};
 
 /// The largest integer that JavaScript holds exactly, which the protocol takes as its limit.
 pub const MAX_NUMBER: i64 = (1 << 53) - 1;
@@ -52,7 +54,7 @@ impl<'a> Fields<'a> {
         self.single(name)?.map(std::str::from_utf8).transpose().map_err(|_| invalid(name, "is not UTF-8"))
     }
 
-    fn stored(self, name: &HeaderName) -> Result<Option<&'a [u8]>, ApiError> {
+    pub fn stored(self, name: &HeaderName) -> Result<Option<&'a [u8]>, ApiError> {
         match self.single(name)? {
             Some([]) => Err(invalid(name, "is empty")),
             Some(value) if value.len() > self.max_bytes => {
@@ -84,6 +86,27 @@ impl<'a> Fields<'a> {
     /// The protocol has any other value ignored.
     pub fn closed(self) -> bool {
         self.map.get(CLOSED).is_some_and(|value| value.as_bytes().trim_ascii().eq_ignore_ascii_case(b"true"))
+    }
+
+    pub fn close_reason(self) -> Result<Option<CloseReason>, ApiError> {
+        let Some(bytes) = self.stored(&CLOSE_REASON)? else { return Ok(None) };
+        match std::str::from_utf8(bytes) {
+            _ if !self.closed() => Err(invalid(&CLOSE_REASON, "needs Stream-Closed: true")),
+            Ok(reason) if !reason.contains(char::is_control) => Ok(Some(reason.into())),
+            _ => Err(invalid(&CLOSE_REASON, "must be UTF-8 without control characters")),
+        }
+    }
+
+    pub fn idle_close(self) -> Result<Option<i64>, ApiError> {
+        match self.number(&IDLE_CLOSE, Lifetime::MAX_SECONDS)? {
+            Some(0) => Err(invalid(&IDLE_CLOSE, "must be at least 1 second")),
+            seconds => Ok(seconds),
+        }
+    }
+
+    pub fn creates(self) -> Result<bool, ApiError> {
+        let parse = |text: &str| text.to_ascii_lowercase().parse();
+        self.text(&CREATE)?.map_or(Ok(false), parse).map_err(|_| invalid(&CREATE, "must be true or false"))
     }
 
     pub fn mode(self) -> Result<Option<Mode>, ApiError> {

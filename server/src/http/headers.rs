@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
-use crate::model::{Head, Lifetime, Mode, Offset, rfc3339};
+use crate::model::{Head, Lifetime, Mode, Offset, ProducerState, rfc3339};
 
 const fn name(name: &'static str) -> HeaderName {
     HeaderName::from_static(name)
@@ -10,8 +10,14 @@ const fn name(name: &'static str) -> HeaderName {
 
 pub const NEXT_OFFSET: HeaderName = name("stream-next-offset");
 pub const START_OFFSET: HeaderName = name("stream-start-offset");
+pub const FIRST_OFFSET: HeaderName = name("stream-first-offset");
+pub const FIRST_MESSAGE: HeaderName = name("stream-first-message");
 pub const UP_TO_DATE: HeaderName = name("stream-up-to-date");
 pub const CLOSED: HeaderName = name("stream-closed");
+pub const CLOSE_REASON: HeaderName = name("stream-close-reason");
+pub const IDLE_CLOSE: HeaderName = name("stream-idle-close");
+pub const CREATE: HeaderName = name("stream-create");
+pub const TRIM_BEFORE: HeaderName = name("stream-trim-before");
 pub const CURSOR: HeaderName = name("stream-cursor");
 pub const GAP: HeaderName = name("stream-gap");
 pub const DURABILITY: HeaderName = name("stream-durability");
@@ -28,6 +34,8 @@ pub const PRODUCER_SEQ: HeaderName = name("producer-seq");
 pub const PRODUCER_EXPECTED_SEQ: HeaderName = name("producer-expected-seq");
 pub const PRODUCER_RECEIVED_SEQ: HeaderName = name("producer-received-seq");
 pub const PRODUCER_MAX_AGE: HeaderName = name("producer-max-age");
+pub const IDEMPOTENCY_KEY: HeaderName = name("idempotency-key");
+pub const REPLAYED: HeaderName = name("idempotent-replayed");
 pub const LAST_EVENT_ID: HeaderName = name("last-event-id");
 pub const REQUEST_ID: HeaderName = name("x-request-id");
 pub const RESOURCE_POLICY: HeaderName = name("cross-origin-resource-policy");
@@ -35,7 +43,7 @@ pub const RESOURCE_POLICY: HeaderName = name("cross-origin-resource-policy");
 pub const TRUE: HeaderValue = HeaderValue::from_static("true");
 pub const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 
-/// For text that this server made or has checked, which is always printable ASCII.
+/// For text that this server made or has checked, which has no control character.
 pub fn value(text: impl AsRef<[u8]>) -> HeaderValue {
     HeaderValue::from_bytes(text.as_ref()).unwrap_or(HeaderValue::from_static(""))
 }
@@ -48,13 +56,25 @@ pub fn mode(mode: Mode) -> HeaderValue {
     HeaderValue::from_static(mode.as_str())
 }
 
+/// What every response says that tells of a close.
+pub fn closed(reason: Option<&str>) -> impl Iterator<Item = (HeaderName, HeaderValue)> + use<> {
+    std::iter::once((CLOSED, TRUE)).chain(reason.map(|reason| (CLOSE_REASON, value(reason))))
+}
+
+pub fn producer(state: ProducerState) -> [(HeaderName, HeaderValue); 2] {
+    [(PRODUCER_EPOCH, state.epoch.into()), (PRODUCER_SEQ, state.seq.into())]
+}
+
 /// What PUT and HEAD say about a stream.
 pub fn describe(head: &Head, headers: &mut HeaderMap) {
     headers.insert(header::CONTENT_TYPE, value(head.spec.content_type.as_str()));
     headers.insert(NEXT_OFFSET, offset(head.tail_offset()));
     headers.insert(DURABILITY, mode(head.spec.mode));
     headers.insert(header::CACHE_CONTROL, NO_STORE);
-    headers.extend(head.closed.then_some((CLOSED, TRUE)));
+    if head.closed {
+        headers.extend(closed(head.close_reason.as_deref()));
+    }
+    headers.extend(head.spec.idle_close.map(|seconds| (IDLE_CLOSE, seconds.into())));
     headers.extend((head.start.position > 0).then(|| (START_OFFSET, offset(head.offset(head.start)))));
     headers.extend(head.spec.lifetime.map(|lifetime| match lifetime {
         Lifetime::Idle(seconds) => (TTL, seconds.into()),

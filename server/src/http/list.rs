@@ -40,8 +40,10 @@ struct Entry<'a> {
     size: i64,
     next_offset: String,
     closed: bool,
+    close_reason: Option<&'a str>,
     ttl_seconds: Option<i64>,
     expires_at: Option<String>,
+    idle_close_seconds: Option<i64>,
 }
 
 impl<'a> Entry<'a> {
@@ -54,6 +56,8 @@ impl<'a> Entry<'a> {
             size: head.tail.position - head.start.position,
             next_offset: head.tail_offset().to_string(),
             closed: head.closed,
+            close_reason: head.close_reason.as_deref(),
+            idle_close_seconds: spec.idle_close,
             ttl_seconds: spec.lifetime.and_then(Lifetime::ttl_seconds),
             expires_at: spec.lifetime.and_then(Lifetime::expires_at).map(rfc3339::format),
         }

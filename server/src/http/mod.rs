@@ -5,6 +5,7 @@
 mod app;
 mod auth;
 mod body;
+mod compression;
 mod connection;
 mod cors;
 mod error;

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 
 use super::{
-    Batch, Change, Chunk, ContentType, EphemeralRow, Head, Micros, Mode, Moment, Offset, Payload, Producer,
-    ProducerState, Refusal, StreamPath, Window, micros, rows::Block,
+    Batch, Change, Chunk, CloseReason, ContentType, Create, EphemeralRow, Head, Key, Mark, Micros, Mode,
+    Moment, Offset, Payload, Producer, ProducerState, Refusal, StreamPath, Verdict, Window, micros,
+    rows::Block,
 };
 
 /// A crash and restart take far longer, so ticks this close to the clock are never handed out twice.
@@ -17,15 +18,33 @@ pub enum Precondition {
     EndsAt(Offset),
 }
 
+/// What `Stream-Trim-Before` asks for.
+#[derive(Debug, Clone)]
+pub enum TrimBefore {
+    /// The tail, before the request's own data.
+    Now,
+    /// An offset, and the number of messages before it. That takes reads, so it was found beforehand, and a failure
+    /// matters only if the request is not a repeat.
+    At(Result<(Offset, i64), Refusal>),
+    /// The stream already started there, or later.
+    Done,
+}
+
 #[derive(Debug, Default)]
 pub struct Append {
-    /// `None` only for a close without data. A bad body is refused after the checks that outrank it.
+    /// `None` only for a close or a trim without data. A bad body is refused after the checks that outrank it.
     pub body: Option<(ContentType, Result<Payload, Refusal>)>,
     pub mode: Option<Mode>,
     pub close: bool,
+    pub close_reason: Option<CloseReason>,
     pub stream_seq: Option<Bytes>,
     pub producer: Option<Producer>,
     pub precondition: Option<Precondition>,
+    /// These three are rare, and boxed to keep an append small.
+    pub key: Option<Box<Key>>,
+    pub trim: Option<Box<TrimBefore>>,
+    /// How to create the stream if it is missing.
+    pub create: Option<Box<Create>>,
 }
 
 impl Append {
@@ -34,14 +53,34 @@ impl Append {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Appended {
     pub tail: Offset,
+    /// Given if the request asked for a trim.
+    pub start: Option<Offset>,
     pub closed: bool,
+    pub close_reason: Option<CloseReason>,
     pub mode: Mode,
     /// The request repeated one that was already applied, and stored nothing.
     pub duplicate: bool,
+    /// This is the answer to an earlier request with the same key.
+    pub replayed: bool,
     pub producer: Option<ProducerState>,
+}
+
+impl Appended {
+    pub(super) fn new(head: &Head, append: &Append) -> Self {
+        Self {
+            tail: head.tail_offset(),
+            start: append.trim.as_ref().map(|_| head.offset(head.start)),
+            closed: head.closed,
+            close_reason: head.close_reason.clone(),
+            mode: append.mode.unwrap_or(head.spec.mode),
+            duplicate: false,
+            replayed: false,
+            producer: None,
+        }
+    }
 }
 
 enum Admission<'a> {
@@ -50,6 +89,24 @@ enum Admission<'a> {
 }
 
 impl Batch<'_> {
+    /// Also does what the request asks for around its append: creating the stream, and keeping or repeating an answer.
+    pub(super) fn post(&mut self, path: &StreamPath, append: &Append) -> Result<Appended, Verdict> {
+        if let Some(first_answer) = self.replay(path, append)? {
+            return Ok(first_answer);
+        }
+        let create = append.create.as_deref().filter(|_| self.is_missing(path));
+        if let Some(create) = create {
+            self.create(path, create)?;
+        }
+        let appended = self.append(path, append);
+        match (&appended, create) {
+            (Ok(appended), _) => self.use_key(path, append, appended),
+            (Err(_), Some(create)) => self.undo_create(path, create),
+            (Err(_), None) => {}
+        }
+        Ok(appended?)
+    }
+
     pub(super) fn append(&mut self, path: &StreamPath, append: &Append) -> Result<Appended, Refusal> {
         let change = self.streams.get_mut(path).and_then(Option::as_mut).ok_or(Refusal::NotFound)?;
         change.head.check_alive(self.moment.now)?;
@@ -68,6 +125,10 @@ impl Batch<'_> {
             }
         })?;
         if let Admission::New(payload) = admission {
+            if let Some(start) = append.trim.as_ref().map(|trim| trim.start_in(&change.head)).transpose()? {
+                self.released.extend(change.head.start_at(start));
+                self.must_flush = true;
+            }
             if let Some(payload) = payload {
                 let window = || self.rules.policy(path).window;
                 self.must_flush |= change.add(payload, mode, window, self.moment, &mut self.random);
@@ -79,8 +140,8 @@ impl Batch<'_> {
             if append.stream_seq.is_some() {
                 change.head.stream_seq.clone_from(&append.stream_seq);
             }
-            if append.close {
-                change.head.closed = true;
+            if append.close && !change.head.closed {
+                (change.head.closed, change.head.close_reason) = (true, append.close_reason.clone());
                 change.head.closed_by = append.producer.as_ref().map(|producer| producer.id.clone());
             }
             self.must_flush |= append.producer.is_some() || append.stream_seq.is_some() || append.close;
@@ -88,13 +149,8 @@ impl Batch<'_> {
         if change.head.needs_renewal(self.moment.now) {
             change.head.extend_deadline(self.moment.now);
         }
-        Ok(Appended {
-            tail: change.head.tail_offset(),
-            closed: change.head.closed,
-            mode,
-            duplicate: matches!(admission, Admission::Duplicate),
-            producer: known,
-        })
+        let duplicate = matches!(admission, Admission::Duplicate);
+        Ok(Appended { duplicate, producer: known, ..Appended::new(&change.head, append) })
     }
 }
 
@@ -111,17 +167,25 @@ fn admit<'a>(
     {
         return Err(Refusal::Fenced { current: known.epoch });
     }
-    if head.closed {
+    // A closed stream can still be trimmed. A producer's request would change more than that.
+    let only_trims = append.trim.is_some() && append.body.is_none() && producer.is_none();
+    if head.closed && !only_trims {
         let repeats_close = match producer {
             Some(producer) => head.closed_by.as_ref() == Some(&producer.id) && known == Some(producer.state),
             None => append.body.is_none(),
         };
-        let closed = || Refusal::Closed { tail: head.tail_offset(), producer: known };
+        let closed = || Refusal::Closed {
+            tail: head.tail_offset(),
+            reason: head.close_reason.clone(),
+            producer: known,
+        };
         return repeats_close.then_some(Admission::Duplicate).ok_or_else(closed);
     }
     let payload = append.body.as_ref().map(|(sent, payload)| check_body(head, sent, payload)).transpose()?;
-    if append.precondition.is_some() && payload.is_some() && mode == Mode::Ephemeral {
-        return Err(Refusal::ConditionOnEphemeral);
+    if payload.is_some() && mode == Mode::Ephemeral {
+        let header =
+            append.precondition.map(|_| "If-Match").or(append.trim.as_ref().map(|_| "Stream-Trim-Before"));
+        header.map_or(Ok(()), |header| Err(Refusal::NeedsDurable(header)))?;
     }
     if let Some(producer) = producer
         && is_duplicate(producer.state, known)?
@@ -172,6 +236,26 @@ impl Precondition {
     }
 }
 
+impl TrimBefore {
+    /// Where the stream is to start. Never earlier than it does.
+    fn start_in(&self, head: &Head) -> Result<Mark, Refusal> {
+        match self {
+            Self::Now => Ok(head.tail),
+            Self::Done => Ok(head.start),
+            Self::At(found) => {
+                let (offset, messages) = found.clone()?;
+                match head.resolve(offset) {
+                    Ok(at) if at.position > head.start.position => {
+                        Ok(Mark { position: at.position, tick: at.tick, messages })
+                    }
+                    Ok(_) | Err(Refusal::Trimmed { .. }) => Ok(head.start),
+                    Err(refusal) => Err(refusal),
+                }
+            }
+        }
+    }
+}
+
 impl Change {
     /// Adds data at the tail. Returns whether the commit must reach the disk.
     pub(super) fn add(
@@ -182,6 +266,7 @@ impl Change {
         moment: Moment,
         random: &mut fastrand::Rng,
     ) -> bool {
+        self.head.note_append(moment.now);
         if mode == Mode::Ephemeral {
             self.add_ephemeral(payload, window(), moment.now);
             return self.head.tail.tick > moment.now + SAFE_TICK_LEAD;
@@ -192,7 +277,7 @@ impl Change {
             self.old_tokens = head.history.shorten();
             head.boot = moment.boot;
         }
-        // A later load takes the deadline from the time of the last row, and this head must agree with it.
+        // As a later load does, by the time of the last row.
         head.extend_deadline(moment.now);
         self.add_durable(payload);
         true

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::{
-    Append, Appended, Change, Changes, Create, Delivered, Head, IdleProducers, Micros, Position,
-    ProducerState, Publish, Refusal, Rules, StreamId, StreamPath, Trim,
+    Append, Appended, Change, Changes, Create, Delivered, Digest, Head, IdleProducers, Micros, Position,
+    ProducerState, Publish, Refusal, Rules, StreamId, StreamPath, Trim, UsedKey,
 };
 
 /// The database's view of the present.
@@ -29,7 +29,8 @@ pub enum Op {
     Renew,
     /// Messages from the outbox, in order.
     Publish(Arc<[Publish]>),
-    /// Removes a stream if it has ended, and otherwise queues it for its deadline, which appends may have moved.
+    /// Removes a stream if it has ended, or closes it if it is idle. Queues it for its next deadline, which appends may
+    /// have moved.
     Reap,
     /// Lets all of a quiet stream's rows be packed, if its tail is still at this position.
     Rest(StreamId, Position),
@@ -86,6 +87,7 @@ pub struct Batch<'a> {
     /// `None` for a path that is known to be free. A path that is absent was not loaded.
     pub(super) streams: HashMap<StreamPath, Option<Change>>,
     pub(super) producers: HashMap<(StreamId, Bytes), ProducerState>,
+    pub(super) keys: HashMap<(StreamId, Digest), UsedKey>,
     pub(super) removed: Vec<StreamId>,
     pub(super) released: Vec<StreamId>,
     pub(super) delivered: Vec<Delivered>,
@@ -103,6 +105,7 @@ impl<'a> Batch<'a> {
             random,
             streams: HashMap::default(),
             producers: HashMap::default(),
+            keys: HashMap::default(),
             removed: Vec::new(),
             released: Vec::new(),
             delivered: Vec::new(),
@@ -128,6 +131,11 @@ impl<'a> Batch<'a> {
         self.producers.insert((stream, id), state);
     }
 
+    /// So must every stored key that an append names.
+    pub fn load_key(&mut self, stream: StreamId, used: UsedKey) {
+        self.keys.insert((stream, used.key.name), used);
+    }
+
     /// Decides in the order given, except that a producer's batch may wait for one that it overtook.
     pub fn decide_all(&mut self, ops: &[(&StreamPath, &Op)]) -> Vec<Verdict> {
         let mut verdicts: Vec<_> = ops.iter().map(|(path, op)| self.decide(path, op)).collect();
@@ -149,7 +157,7 @@ impl<'a> Batch<'a> {
         }
         let outcome = match op {
             Op::Create(create) => self.create(path, create),
-            Op::Append(append) => self.append(path, append).map(Outcome::Appended).map_err(Verdict::from),
+            Op::Append(append) => self.post(path, append).map(Outcome::Appended),
             Op::Publish(messages) => self.publish(path, messages).map(Outcome::Published),
             Op::Delete => self.delete(path).map(|()| Outcome::Done),
             Op::Renew => self.renew(path).map(|()| Outcome::Done).map_err(Verdict::from),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Chunk, Delivered, EphemeralRow, Head, KnownProducer, Micros, Moment, OldToken, Position, SEGMENT_BYTES,
-    StreamId, Task,
+    StreamId, Task, UsedKey,
 };
 
 /// One stream's part of a batch. It is saved whole or not at all.
@@ -24,14 +24,16 @@ pub struct Change {
     /// Producers whose rows go, if they were last used before the time beside them.
     pub forgotten: Vec<(Bytes, Micros)>,
     pub old_tokens: Vec<OldToken>,
+    pub keys: Vec<UsedKey>,
     /// New entries for the queue of work, each with when it is due.
     pub work: Vec<(Task, Micros)>,
 }
 
 impl Change {
     pub(super) fn new(before: Option<Head>, head: Head) -> Self {
-        let (chunks, ephemeral, evicted, forgotten, old_tokens, work) = Default::default();
-        Self { before, head, rewrites_head: false, chunks, ephemeral, evicted, forgotten, old_tokens, work }
+        let (rewrites_head, chunks, ephemeral, evicted, forgotten, old_tokens, keys, work) =
+            Default::default();
+        Self { before, head, rewrites_head, chunks, ephemeral, evicted, forgotten, old_tokens, keys, work }
     }
 
     /// What another node has appended: the rows that follow `before`, each with its time. `None` if they are damaged,
@@ -56,12 +58,16 @@ impl Change {
     /// If the stream's readable start moved, the range in which that leaves rows to free. It begins early enough
     /// for the row or segment that the start before lay in.
     pub fn trimmed(&self) -> Option<Range<Position>> {
-        let (from, to) = (self.before.as_ref()?.start.position, self.head.start.position);
+        let from = self.before.as_ref().map_or(self.head.fork_position(), |before| before.start.position);
+        let to = self.head.start.position;
         (from < to).then(|| (from - SEGMENT_BYTES).max(0)..to)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        !self.rewrites_head && self.chunks.is_empty() && self.before.as_ref() == Some(&self.head)
+        !self.rewrites_head
+            && self.chunks.is_empty()
+            && self.keys.is_empty()
+            && self.before.as_ref() == Some(&self.head)
     }
 
     /// Puts the new state where it is cheapest: in the last new row if that will do, and otherwise in the head's.
@@ -99,7 +105,10 @@ fn only_grew(before: &Head, head: &Head) -> bool {
         producers: _,
         stream_seq: _,
         deadline: _,
+        appended_at: _,
         is_queued: _,
+        // Changes only with `closed`.
+        close_reason: _,
         tail,
         start,
         oldest_at,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Ancestor, Batch, Change, ContentType, Head, History, Lifetime, Mark, Mode, Offset, Origin, Outcome,
-    Payload, Position, Producers, Refusal, Spec, Start, StreamId, StreamPath, Verdict,
+    Ancestor, Batch, Change, CloseReason, ContentType, Head, History, Lifetime, Mark, Mode, Offset, Origin,
+    Outcome, Payload, Position, Producers, Refusal, Spec, Start, StreamId, StreamPath, Verdict,
 };
 
 #[derive(Debug)]
@@ -12,9 +12,28 @@ pub struct Create {
     pub content_type: Option<ContentType>,
     pub mode: Option<Mode>,
     pub lifetime: Option<Lifetime>,
+    pub idle_close: Option<i64>,
     pub closed: bool,
+    pub close_reason: Option<CloseReason>,
     pub body: Result<Payload, Refusal>,
     pub fork: Option<Fork>,
+}
+
+impl Create {
+    /// An empty, open stream that takes all else from its rule.
+    pub fn plain(content_type: Option<ContentType>) -> Self {
+        let (mode, lifetime, idle_close, closed, close_reason, fork) = Default::default();
+        Self {
+            content_type,
+            mode,
+            lifetime,
+            idle_close,
+            closed,
+            close_reason,
+            body: Ok(Payload::default()),
+            fork,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -67,6 +86,19 @@ impl Batch<'_> {
         Ok(Outcome::Created { head, new: true })
     }
 
+    /// Whether a write that creates its stream must do so. One that is kept for its forks is not missing.
+    pub(super) fn is_missing(&self, path: &StreamPath) -> bool {
+        self.head(path).is_none_or(|head| head.check_alive(self.moment.now) == Err(Refusal::NotFound))
+    }
+
+    /// Takes back the [`Self::create`] that was decided last.
+    pub(super) fn undo_create(&mut self, path: &StreamPath, create: &Create) {
+        self.streams.insert(path.clone(), None);
+        if let Some(source) = create.fork.as_ref().and_then(|fork| self.head_mut(&fork.source)) {
+            source.forks -= 1;
+        }
+    }
+
     /// The source of a fork, if it can still be forked where the request was found to mean.
     fn source<'f>(&self, fork: &'f Fork, create: &Create) -> Result<(Head, &'f Fork, ForkPoint), Verdict> {
         if !self.holds(&fork.source) {
@@ -111,6 +143,7 @@ impl Batch<'_> {
             created_at: now,
             lifetime,
             lifetime_implied: create.lifetime.is_none(),
+            idle_close: create.idle_close.or(policy.idle_close),
             origin: source.map(|(source, fork, point)| origin(source, fork, point)),
         };
         self.next_id += 1;
@@ -124,7 +157,9 @@ impl Batch<'_> {
             forks: 0,
             boot: self.moment.boot,
             deadline: None,
+            appended_at: None,
             closed: create.closed,
+            close_reason: create.close_reason.clone(),
             closed_by: None,
             stream_seq: None,
             producers: Producers::default(),
@@ -134,6 +169,7 @@ impl Batch<'_> {
         };
         head.deadline = lifetime.and_then(Lifetime::expires_at).map(|time| time.max(Head::TOMBSTONE + 1));
         head.extend_deadline(now);
+        head.note_append(now);
         if let Some((source, _, point)) = source {
             head.tail = Mark { position: point.at.point.position, tick: 0, messages: point.messages };
             head.start = Mark { tick: 0, ..source.start };
@@ -179,7 +215,7 @@ fn difference(head: &Head, create: &Create) -> Option<String> {
                     offset.point.position == origin.anchor && is_known
                 }
                 Start::Beginning => origin.anchor == fork.point.as_ref().map_or(0, |point| point.anchor),
-                Start::Now | Start::Last(_) => true,
+                _ => true,
             };
             let same_sub_offset = fork.from == Start::Now || origin.sub_offset == fork.sub_offset;
             origin.source == fork.source && same_anchor && same_sub_offset
@@ -201,6 +237,8 @@ fn difference(head: &Head, create: &Create) -> Option<String> {
         Some("another TTL or expiry".into())
     } else if create.mode.is_some_and(|mode| mode != spec.mode) {
         Some(format!("the mode {}", spec.mode.as_str()))
+    } else if create.idle_close.is_some_and(|seconds| Some(seconds) != spec.idle_close) {
+        Some("another Stream-Idle-Close".into())
     } else if create.closed != head.closed {
         Some(format!("another state: it is {}", if head.closed { "closed" } else { "open" }))
     } else {

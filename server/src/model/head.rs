@@ -50,6 +50,9 @@ impl Lifetime {
     }
 }
 
+/// Why a stream was closed, in its closer's words.
+pub type CloseReason = Arc<str>;
+
 /// A stream whose rows hold a fork's bytes, from the end of the ancestor before it up to `end`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ancestor {
@@ -81,6 +84,8 @@ pub struct Spec {
     pub lifetime: Option<Lifetime>,
     /// The lifetime came from a rule or a source, so a repeated request that names none still matches.
     pub lifetime_implied: bool,
+    /// It is closed after so many seconds without an append.
+    pub idle_close: Option<i64>,
     pub origin: Option<Origin>,
 }
 
@@ -103,7 +108,10 @@ pub struct Head {
     pub boot: i64,
     /// When the stream ends. [`Head::TOMBSTONE`] once it is kept only for its forks.
     pub deadline: Option<Micros>,
+    /// The time of the last append, or of creation. Kept only if the stream has an idle close.
+    pub appended_at: Option<Micros>,
     pub closed: bool,
+    pub close_reason: Option<CloseReason>,
     /// The producer whose last batch closed the stream.
     pub closed_by: Option<Bytes>,
     pub stream_seq: Option<Bytes>,
@@ -145,7 +153,17 @@ impl Head {
             bounds::pieces(bounds).fold((0, 0), |(bytes, count), piece| (bytes + piece.len, count + 1));
         (self.tail.position, self.tail.messages) = (start.position + bytes as i64, start.messages + messages);
         self.extend_deadline(committed_at);
+        self.note_append(committed_at);
         self.is_queued = true;
+    }
+
+    pub(super) fn note_append(&mut self, time: Micros) {
+        self.appended_at = self.appended_at.max(self.spec.idle_close.and(Some(time)));
+    }
+
+    /// When the stream is to be closed, unless an append comes first.
+    pub fn idle_at(&self) -> Option<Micros> {
+        Some(self.appended_at? + self.spec.idle_close? * SECOND).filter(|_| !self.closed)
     }
 
     /// A closed stream must go on recognising the request that closed it.

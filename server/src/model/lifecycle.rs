@@ -1,4 +1,4 @@
-//! How streams are kept alive, trimmed and ended.
+//! How streams are kept alive, trimmed, closed when idle, and ended.
 
 use bytes::Bytes;
 
@@ -30,6 +30,13 @@ impl Head {
         let needed = self.lineage().iter().filter(|ancestor| self.start.position < ancestor.end);
         needed.map(|ancestor| ancestor.id).collect()
     }
+
+    /// Trims the stream, and returns the ancestors of which it may now need fewer rows.
+    pub(super) fn start_at(&mut self, start: Mark) -> Vec<StreamId> {
+        let released = if start == self.start { Vec::new() } else { self.needed_ancestors() };
+        self.start = start;
+        released
+    }
 }
 
 impl Batch<'_> {
@@ -56,8 +63,8 @@ impl Batch<'_> {
             return Err(Refusal::NotFound);
         }
         let start = head.resolve(trim.start)?;
-        let released = head.needed_ancestors();
-        head.start = Mark { position: start.position, tick: start.tick, messages: trim.messages };
+        let released =
+            head.start_at(Mark { position: start.position, tick: start.tick, messages: trim.messages });
         head.oldest_at = trim.oldest_at;
         self.released.extend(released);
         self.must_flush = true;
@@ -90,9 +97,14 @@ impl Batch<'_> {
         let now = self.moment.now;
         match self.change(path) {
             Some(change) if change.head.has_ended(now) => return self.end(path),
-            Some(change) => {
-                change.rewrites_head = true;
-                change.work.extend(change.head.deadline.map(|deadline| (Task::Expiry, deadline)));
+            Some(Change { head, rewrites_head, work, .. }) => {
+                let is_idle = head.idle_at().is_some_and(|idle_at| idle_at <= now);
+                if is_idle {
+                    (head.closed, head.close_reason) = (true, Some("idle".into()));
+                }
+                *rewrites_head = true;
+                work.extend(head.expiry_due(now).map(|due_at| (Task::Expiry, due_at)));
+                self.must_flush |= is_idle;
             }
             None => {}
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Refusal;
+use super::{Micros, Refusal};
 
 /// A count of stored durable bytes.
 pub type Position = i64;
@@ -83,6 +83,10 @@ pub enum Start {
     At(Offset),
     /// This many durable messages before the tail.
     Last(i64),
+    /// The durable message with this number.
+    Message(i64),
+    /// The first durable data that was committed then or later.
+    Since(Micros),
 }
 
 impl Start {

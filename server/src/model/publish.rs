@@ -53,16 +53,8 @@ impl Batch<'_> {
     }
 
     fn publish_one(&mut self, path: &StreamPath, message: &Publish) -> Result<(), Verdict> {
-        if self.head(path).is_none_or(|head| head.check_alive(self.moment.now) == Err(Refusal::NotFound)) {
-            let create = Create {
-                content_type: Some(message.content_type.clone()),
-                mode: None,
-                lifetime: None,
-                closed: false,
-                body: Ok(Payload::default()),
-                fork: None,
-            };
-            self.create(path, &create)?;
+        if self.is_missing(path) {
+            self.create(path, &Create::plain(Some(message.content_type.clone())))?;
         }
         self.append(path, &message.append)?;
         Ok(())

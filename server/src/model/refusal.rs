@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{ContentType, Offset, ProducerState, subscription::Rejection};
+use super::{CloseReason, ContentType, Offset, ProducerState, subscription::Rejection};
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -15,7 +15,7 @@ pub enum Refusal {
     #[error("the path belongs to a deleted stream that is kept for its forks; delete those first")]
     PathHeldByForks,
     #[error("the stream is closed")]
-    Closed { tail: Offset, producer: Option<ProducerState> },
+    Closed { tail: Offset, reason: Option<CloseReason>, producer: Option<ProducerState> },
     #[error("the stream's content type is {stream}, not {sent}")]
     ContentTypeMismatch { stream: ContentType, sent: ContentType },
     #[error("Stream-Seq must be greater, byte by byte, than the last one that the stream accepted")]
@@ -34,8 +34,12 @@ pub enum Refusal {
     EpochStart { received: i64 },
     #[error("the offset in If-Match is not the end of the stream's durable data")]
     OffsetMismatch { tail: Offset },
-    #[error("If-Match cannot be used on an ephemeral append; add Stream-Durability: durable")]
-    ConditionOnEphemeral,
+    #[error("{0} cannot be used on an ephemeral append; add Stream-Durability: durable")]
+    NeedsDurable(&'static str),
+    #[error(
+        "the Idempotency-Key was used before with another body, or with other headers; nothing was stored"
+    )]
+    KeyConflict,
 
     #[error("{0}")]
     InvalidPath(&'static str),
@@ -52,10 +56,12 @@ pub enum Refusal {
     InvalidOffset(&'static str),
     #[error("the offset belongs to data that this stream does not hold: it was re-created or restored")]
     StaleOffset,
-    #[error("retention has removed the data at this offset; the stream now starts at {start}")]
+    #[error("the data at this place has been trimmed; the stream now starts at {start}")]
     Trimmed { start: Offset },
-    #[error("{0} counts messages, so it needs a stream of application/json")]
+    #[error("{0} works on messages, so it needs a stream of application/json")]
     NeedsJson(&'static str),
+    #[error("from-message is past the end of the stream, whose next message will be number {next}")]
+    NoSuchMessage { next: i64 },
 
     #[error("the stream in Stream-Forked-From does not exist")]
     SourceNotFound,

@@ -64,7 +64,11 @@ pub struct Policy {
     pub retention: Retention,
     /// For streams that are created without a lifetime.
     pub ttl_seconds: Option<i64>,
+    /// In seconds, for streams that are created without one.
+    pub idle_close: Option<i64>,
     pub producer_max_age: Option<Duration>,
+    /// How long an `Idempotency-Key` is kept.
+    pub key_max_age: Duration,
     /// Readable without a credential.
     pub public_read: bool,
     /// The age at which data moves to the bucket, if there is one.
@@ -73,9 +77,18 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        let (mode, window, retention, ttl_seconds, producer_max_age, public_read) = Default::default();
-        let archive_after = Some(Duration::from_secs(24 * 3600));
-        Self { mode, window, retention, ttl_seconds, producer_max_age, public_read, archive_after }
+        let day = Duration::from_secs(24 * 3600);
+        Self {
+            mode: Mode::default(),
+            window: Window::default(),
+            retention: Retention::default(),
+            ttl_seconds: None,
+            idle_close: None,
+            producer_max_age: None,
+            key_max_age: day,
+            public_read: false,
+            archive_after: Some(day),
+        }
     }
 }
 

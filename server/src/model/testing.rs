@@ -18,14 +18,7 @@ pub fn path(text: &str) -> StreamPath {
 }
 
 pub fn create(content_type: &str) -> Create {
-    Create {
-        content_type: ContentType::parse(content_type),
-        mode: None,
-        lifetime: None,
-        closed: false,
-        body: Ok(Payload::default()),
-        fork: None,
-    }
+    Create::plain(ContentType::parse(content_type))
 }
 
 pub fn append(content_type: &str, body: impl AsRef<[u8]>) -> Append {

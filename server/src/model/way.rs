@@ -1,6 +1,6 @@
 //! Chooses between the two ways to save a stream's writes.
 
-use super::{Head, Moment, Op};
+use super::{Create, Head, Moment, Op};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Way {
@@ -14,11 +14,13 @@ pub enum Way {
 /// A stream is saved under lock if any of its writes asks for that. `loaded` is `None` for a path that is free, or
 /// that has not been looked at yet. A stream is contested if it has lately moved on between a read and a save.
 pub fn way(op: &Op, loaded: Option<(&Head, Moment)>, is_contested: bool) -> Way {
+    // A fork also changes its source, and an ended stream must first be removed.
+    let is_hard_to_create =
+        |create: &Create| create.fork.is_some() || loaded.is_some_and(|(head, at)| head.has_ended(at.now));
     let needs_lock = match op {
-        // A fork also changes its source, and an ended stream must first be removed.
-        Op::Create(create) => {
-            create.fork.is_some() || loaded.is_some_and(|(head, at)| head.has_ended(at.now))
-        }
+        Op::Create(create) => is_hard_to_create(create),
+        Op::Append(append) if append.key.is_some() || append.trim.is_some() => true,
+        Op::Append(append) if append.create.as_deref().is_some_and(is_hard_to_create) => true,
         Op::Append(append) => loaded.is_some_and(|(head, at)| {
             let uses_producer_rows = append.producer.as_ref().is_some_and(|producer| {
                 head.producers.is_full()

@@ -10,6 +10,7 @@ use super::{Change, Head, Micros, Policy, Rules, SECOND, micros};
 /// The numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
+    /// And idle close.
     Expiry = 0,
     Retention = 1,
     /// Forgetting those that are idle.
@@ -42,7 +43,8 @@ pub fn round_up(time: Micros, step: Micros) -> Micros {
 impl Head {
     pub fn expiry_due(&self, now: Micros) -> Option<Micros> {
         let waits_for_forks = self.deadline == Some(Self::TOMBSTONE) && self.forks > 0;
-        self.deadline.filter(|_| !waits_for_forks).map(|deadline| deadline.max(now))
+        let first = [self.deadline, self.idle_at()].into_iter().flatten().min();
+        first.filter(|_| !waits_for_forks).map(|time| time.max(now))
     }
 
     pub fn is_over_size(&self, policy: &Policy) -> bool {

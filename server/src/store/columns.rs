@@ -8,8 +8,8 @@ use sqlx::{ColumnIndex, Decode, Row, Type};
 
 use super::error::{Result, StoreError};
 use crate::model::{
-    Ancestor, Block, Chunk, ChunkIndex, ContentType, Head, History, Lifetime, Mark, Micros, Mode, Origin,
-    ProducerState, Producers, Spec, StreamId, StreamPath,
+    Ancestor, Block, Chunk, ChunkIndex, ContentType, Head, History, Key, Lifetime, Mark, Micros, Mode,
+    Offset, Origin, ProducerState, Producers, Spec, StreamId, StreamPath, UsedKey,
 };
 
 /// How many columns the view `heads` has, and so the index of the first that a query selects after them.
@@ -46,7 +46,7 @@ pub(super) enum Getter {
 use Getter::{Blob, Bool, Int, Text};
 
 /// The id, and all that a batch can change. The view `heads` and the function `tailwater.save` have this order.
-pub(super) const STATE: [(&str, Getter); 20] = [
+pub(super) const STATE: [(&str, Getter); 22] = [
     ("id", Int(|head| Some(head.id()))),
     ("version", Int(|head| Some(head.version))),
     ("tail", Int(|head| Some(head.tail.position))),
@@ -67,10 +67,12 @@ pub(super) const STATE: [(&str, Getter); 20] = [
     ("stream_seq", Blob(|head| head.stream_seq.as_deref().map(Cow::from))),
     ("producer", Blob(|head| Some(head.producers.encode().into()))),
     ("is_queued", Bool(|head| head.is_queued)),
+    ("close_reason", Blob(|head| Some(head.close_reason.as_ref()?.as_bytes().into()))),
+    ("appended_at", Int(|head| head.appended_at)),
 ];
 
 /// All that is fixed at creation.
-const SPEC: [(&str, Getter); 13] = [
+const SPEC: [(&str, Getter); 14] = [
     ("path", Text(|head| Some(head.spec.path.as_str()))),
     ("content_type", Text(|head| Some(head.spec.content_type.as_str()))),
     ("ephemeral", Bool(|head| head.spec.mode == Mode::Ephemeral)),
@@ -84,6 +86,7 @@ const SPEC: [(&str, Getter); 13] = [
     ("fork_anchor", Int(|head| Some(head.spec.origin.as_ref()?.anchor))),
     ("fork_sub_offset", Int(|head| Some(head.spec.origin.as_ref()?.sub_offset))),
     ("lineage", Blob(|head| Some(encode_lineage(&head.spec.origin.as_ref()?.lineage).into()))),
+    ("idle_close", Int(|head| head.spec.idle_close)),
 ];
 
 /// A JSON array with an object for each head. Bytes are in hexadecimal, after `hex_prefix`.
@@ -153,29 +156,38 @@ pub(super) trait Fields {
         Ok((self.int(0)?, Bytes::copy_from_slice(self.blob(1)?), state))
     }
 
+    /// From `stream_id, name, request, tail, closed, expires_at`.
+    fn used_key(&self) -> Result<(StreamId, UsedKey)> {
+        let digest = |index| self.blob(index)?.try_into().map_err(|_| damaged("key"));
+        let key = Key { name: digest(1)?, request: digest(2)? };
+        let tail = Offset::parse(self.text(3)?).ok_or_else(|| damaged("offset"))?;
+        Ok((self.int(0)?, UsedKey { key, tail, closed: self.flag(4)?, expires_at: self.int(5)? }))
+    }
+
     /// From the view `heads`.
     fn head(&self) -> Result<Head> {
-        let origin = match self.maybe_text(28)? {
+        let origin = match self.maybe_text(30)? {
             Some(source) => Some(Origin {
                 source: StreamPath::stored(source),
-                anchor: self.int(30)?,
-                sub_offset: self.int(31)?,
-                lineage: decode_lineage(self.blob(32)?),
+                anchor: self.int(32)?,
+                sub_offset: self.int(33)?,
+                lineage: decode_lineage(self.blob(34)?),
             }),
             None => None,
         };
         let spec = Spec {
             id: self.int(0)?,
-            path: StreamPath::stored(self.text(20)?),
-            content_type: ContentType::parse(self.text(21)?).ok_or_else(|| damaged("content type"))?,
-            mode: if self.flag(22)? { Mode::Ephemeral } else { Mode::Durable },
-            created_at: self.int(23)?,
-            lifetime: self.maybe_int(24)?.map(Lifetime::Idle).or(self.maybe_int(25)?.map(Lifetime::Until)),
-            lifetime_implied: self.flag(26)?,
+            path: StreamPath::stored(self.text(22)?),
+            content_type: ContentType::parse(self.text(23)?).ok_or_else(|| damaged("content type"))?,
+            mode: if self.flag(24)? { Mode::Ephemeral } else { Mode::Durable },
+            created_at: self.int(25)?,
+            lifetime: self.maybe_int(26)?.map(Lifetime::Idle).or(self.maybe_int(27)?.map(Lifetime::Until)),
+            lifetime_implied: self.flag(28)?,
+            idle_close: self.maybe_int(35)?,
             origin,
         };
-        let last_position = self.maybe_int(33)?;
-        let producers = Producers::decode(self.blob(18)?, self.maybe_int(37)?.or(last_position));
+        let last_position = self.maybe_int(36)?;
+        let producers = Producers::decode(self.blob(18)?, self.maybe_int(40)?.or(last_position));
         let mut head = Head {
             spec: Arc::new(spec),
             version: self.int(1)?,
@@ -186,7 +198,9 @@ pub(super) trait Fields {
             forks: self.int(10)?,
             boot: self.int(11)?,
             deadline: self.maybe_int(12)?,
+            appended_at: self.maybe_int(21)?,
             closed: self.flag(13)?,
+            close_reason: self.maybe_blob(20)?.map(|reason| String::from_utf8_lossy(reason).into()),
             closed_by: self.maybe_blob(14)?.map(Bytes::copy_from_slice),
             history: History::decode(self.blob(15)?).ok_or_else(|| damaged("history"))?,
             has_producer_rows: self.flag(16)?,
@@ -195,8 +209,8 @@ pub(super) trait Fields {
             is_queued: self.flag(19)?,
         };
         if let Some(position) = last_position {
-            let start = Mark { position, tick: head.tail.tick, messages: self.int(34)? };
-            head.advance_past(start, self.blob(36)?, self.int(35)?);
+            let start = Mark { position, tick: head.tail.tick, messages: self.int(37)? };
+            head.advance_past(start, self.blob(39)?, self.int(38)?);
         }
         Ok(head)
     }

@@ -20,6 +20,7 @@ pub struct Due {
     pub garbage: Option<Micros>,
     pub orphans: Option<Micros>,
     pub ephemeral: Option<Micros>,
+    /// And idempotency keys.
     pub receipts: Option<Micros>,
     pub published: Option<Micros>,
     pub subscription: Option<Micros>,
@@ -128,10 +129,8 @@ pub trait Upkeep {
         Ok(None)
     }
 
-    /// Frees receipts that are too old to be asked for. Returns how many.
-    async fn free_receipts(&self, _limit: usize) -> Result<usize> {
-        Ok(0)
-    }
+    /// Frees receipts that are too old to be asked for, and idempotency keys that have expired. Returns the larger count.
+    async fn free_receipts(&self, limit: usize) -> Result<usize>;
 
     /// The stream's bytes that its forks, at any depth, can read: the `limit` ranges that start first, in
     /// order. They may overlap.

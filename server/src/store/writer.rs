@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::error::Result;
-use crate::model::{Changes, Head, Micros, Moment, ProducerState, StreamId, StreamPath};
+use crate::model::{Changes, Digest, Head, Micros, Moment, ProducerState, StreamId, StreamPath, UsedKey};
 
 /// Whether a load begins a transaction that holds the heads, and what it does about one that another holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +48,9 @@ pub trait Writer: Send {
         &mut self,
         keys: &[(StreamId, Bytes)],
     ) -> Result<Vec<(StreamId, Bytes, ProducerState)>>;
+
+    /// Those of these idempotency keys that are stored, expired or not. Their streams must be locked.
+    async fn keys(&mut self, names: &[(StreamId, Digest)]) -> Result<Vec<(StreamId, UsedKey)>>;
 
     /// Commits. Without a lock, it skips each stream that has moved on or is busy, and saves only heads and data.
     /// Under lock it saves everything or fails.

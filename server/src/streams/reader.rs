@@ -11,7 +11,7 @@ use super::{
     read::{Data, Page, PageLimits, Slices},
     write::Writes,
 };
-use crate::model::{Head, Mark, Micros, Offset, Op, Refusal, Start, StreamPath};
+use crate::model::{Filter, Head, Mark, Micros, Offset, Op, Refusal, Start, StreamPath};
 
 /// Long enough for a renewal to be seen by the client's next request. A read does not wait out a stalled writer.
 const RENEWAL_WAIT: Duration = Duration::from_millis(500);
@@ -39,6 +39,7 @@ pub struct Reader {
     gap: bool,
     /// Nothing is left to read under `head`.
     caught_up: bool,
+    filter: Option<Arc<Filter>>,
     subscription: Option<Subscription>,
 }
 
@@ -74,6 +75,7 @@ impl Readers {
             told,
             gap,
             caught_up: false,
+            filter: None,
             subscription: None,
         })
     }
@@ -109,20 +111,41 @@ impl Reader {
         }
     }
 
+    /// From now on pages have only the messages that match, and so may be empty before the tail.
+    pub fn keep_only(&mut self, filter: Arc<Filter>) {
+        self.filter = Some(filter);
+    }
+
+    /// The `count` durable messages before the reader's place.
+    pub async fn page_before(&self, count: i64, limits: PageLimits) -> Result<Delivery, Failure> {
+        let scan = self.filter.as_ref().map(|_| self.data.scan_limits().bytes);
+        let limits = PageLimits { bytes: scan.map_or(limits.bytes, |scan| scan.min(limits.bytes)), ..limits };
+        let mut page = Arc::new(self.data.plan_before(&self.head, self.at, count, limits).await?);
+        if let Some(filter) = &self.filter {
+            page = Arc::new(self.data.matching(page, filter, limits).await?);
+        }
+        Ok(Delivery { next: self.told, gap: page.gap, page })
+    }
+
     /// The next page, which is empty at the tail. The reader does not move until [`Reader::advance`].
-    pub async fn page(&mut self, limits: PageLimits) -> Result<Delivery, Failure> {
+    pub async fn page(&mut self, wanted: PageLimits) -> Result<Delivery, Failure> {
+        let limits = if self.filter.is_some() { self.data.scan_limits() } else { wanted };
         let mut shared = self.shared_page(limits);
         if matches!(shared, Err(Refusal::StaleOffset)) {
             self.offset = Box::pin(self.data.with_current_token(&self.head, self.offset)).await?;
             shared = self.shared_page(limits);
         }
-        let page = match shared? {
+        let mut page = match shared? {
             Some(page) => page,
             None => Arc::new(Box::pin(self.data.plan(&self.head, self.at, limits)).await?),
         };
+        let has_data = !page.is_empty();
+        if let Some(filter) = self.filter.as_ref().filter(|_| has_data) {
+            page = Arc::new(Box::pin(self.data.matching(page, filter, wanted)).await?);
+        }
         let next = page.head.offset(page.next);
         // Data always moves the client, or it would be sent again: a source's tick can be ahead of its fork's.
-        let next = if next.point > self.told.point || !page.is_empty() { next } else { self.told };
+        let next = if next.point > self.told.point || has_data { next } else { self.told };
         Ok(Delivery { next, gap: self.gap || page.gap, page })
     }
 

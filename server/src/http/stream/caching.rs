@@ -27,6 +27,7 @@ pub fn cache_control(
     match reading.start {
         _ if page.is_empty() || page.has_ephemeral || delivery.gap => NO_STORE,
         Start::Now | Start::Last(_) => NO_STORE,
+        _ if reading.backwards.is_some() => NO_STORE,
         // A fork that is made again accepts its source's offsets again, so those do not name one life.
         Start::At(offset) if !page.head.inherited(offset) && (reading.is_live || !page.up_to_date) => {
             let life = page.head.deadline.map_or(i64::MAX, |deadline| (deadline - now).max(0) / SECOND);

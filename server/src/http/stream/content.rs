@@ -6,6 +6,7 @@ use axum::body::Body;
 use bytes::Bytes;
 
 use crate::{
+    http::compression::Compressor,
     model::Format,
     streams::{Budget, Failure, Page, Reader, Slices},
 };
@@ -88,5 +89,26 @@ pub async fn body(reader: &Reader, page: &Arc<Page>, places: &Budget) -> Result<
     let place = places.try_take(1).ok_or(Failure::Overloaded("it is sending too many pages"))?;
     Ok(Body::from_stream(futures_util::stream::try_unfold((content, place), async |(mut content, place)| {
         Ok::<_, Failure>(content.next(MAX_PIECE).await?.map(|piece| (piece, (content, place))))
+    })))
+}
+
+/// As [`body`], but compressed.
+pub async fn compressed_body(
+    reader: &Reader,
+    page: &Arc<Page>,
+    compressor: Compressor,
+) -> Result<Body, Failure> {
+    let content = Content::open(reader, page).await?;
+    Ok(Body::from_stream(futures_util::stream::try_unfold(Some((content, compressor)), async |rest| {
+        let Some((mut content, compressor)) = rest else { return Ok::<_, Failure>(None) };
+        let (mut pieces, mut room) = (Vec::new(), MAX_PIECE);
+        while room > 0
+            && let Some(piece) = content.next(room).await?
+        {
+            room -= piece.len();
+            pieces.push(piece);
+        }
+        let (compressor, bytes) = compressor.push(pieces, room > 0).await?;
+        Ok(Some((bytes, (room == 0).then_some((content, compressor)))))
     })))
 }

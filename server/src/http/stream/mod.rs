@@ -1,12 +1,13 @@
 //! `/v1/stream/{path}`: one handler for each method.
 
+mod append;
 mod caching;
 mod call;
 mod content;
+mod create;
 mod read;
 mod read_options;
 mod sse;
-mod write;
 
 use std::sync::Arc;
 
@@ -14,7 +15,12 @@ use axum::{body::Body, response::Response};
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 
 use self::call::{Call, empty};
-use super::{app::App, error::ApiError, headers};
+use super::{
+    app::App,
+    error::ApiError,
+    fields, headers,
+    query::{self, Query},
+};
 use crate::{access::Permission, model::StreamPath};
 
 pub async fn handle(
@@ -28,35 +34,51 @@ pub async fn handle(
     let call = Call { app, request, caller, path };
     // The larger futures are boxed, so that an append's stays small.
     match request.method {
-        Method::POST => {
-            call.caller.check(Permission::Append, &call.path)?;
-            write::append(&call, body).await
-        }
+        Method::POST => append::append(&call, body).await,
         Method::PUT => {
             call.caller.check(Permission::Create, &call.path)?;
-            Box::pin(write::create(&call, body)).await
+            Box::pin(create::create(&call, body)).await
         }
-        Method::DELETE => {
-            call.caller.check(Permission::Delete, &call.path)?;
-            app.streams.writes.delete(&call.path).await?;
-            Ok(empty(StatusCode::NO_CONTENT))
-        }
+        Method::DELETE => Box::pin(delete(&call)).await,
         Method::GET => {
             app.check_read(&call.caller, &call.path)?;
             Box::pin(read::read(&call)).await
         }
-        Method::HEAD => {
-            app.check_read(&call.caller, &call.path)?;
-            let mut response = empty(StatusCode::OK);
-            headers::describe(
-                &Box::pin(app.streams.data.head(&call.path)).await?.head,
-                response.headers_mut(),
-            );
-            Ok(response)
-        }
+        Method::HEAD => Box::pin(describe(&call)).await,
         _ => {
             let allowed = HeaderValue::from_static("GET, HEAD, POST, PUT, DELETE, OPTIONS");
             Err(ApiError::method_not_allowed().with(header::ALLOW, allowed))
         }
     }
+}
+
+async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
+    call.caller.check(Permission::Delete, &call.path)?;
+    // Whoever names a part of the stream does not mean to lose all of it.
+    let (query, remedy) = (
+        Query::of(&call.request.uri),
+        "DELETE removes the whole stream; to trim it, POST with Stream-Trim-Before",
+    );
+    if let Some(name) = read_options::SELECTORS.iter().find(|name| !matches!(query.text(name), Ok(None))) {
+        return Err(query::invalid(format_args!("{name} cannot be used here: {remedy}")));
+    }
+    if call.request.headers.contains_key(headers::TRIM_BEFORE) {
+        return Err(fields::invalid(&headers::TRIM_BEFORE, format_args!("cannot be used here: {remedy}")));
+    }
+    call.app.streams.writes.delete(&call.path).await?;
+    Ok(empty(StatusCode::NO_CONTENT))
+}
+
+async fn describe(call: &Call<'_>) -> Result<Response, ApiError> {
+    // A producer learns no more than the answer to an append would tell it.
+    let may_append = call.caller.check(Permission::Append, &call.path).is_ok();
+    let producer = call.request.headers.get(headers::PRODUCER_ID).filter(|_| may_append);
+    if producer.is_none() {
+        call.app.check_read(&call.caller, &call.path)?;
+    }
+    let (head, mut response) = (call.app.streams.data.head(&call.path).await?.head, empty(StatusCode::OK));
+    headers::describe(&head, response.headers_mut());
+    let state = producer.and_then(|id| head.producers.get(id.as_bytes().trim_ascii()));
+    response.headers_mut().extend(state.into_iter().flat_map(headers::producer));
+    Ok(response)
 }

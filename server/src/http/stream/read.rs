@@ -13,19 +13,28 @@ use super::{
 };
 use crate::{
     access::Denial,
-    http::{app::App, error::ApiError, headers},
-    model::Start,
+    http::{app::App, compression::Encoding, error::ApiError, headers},
+    model::{Format, Start},
     streams::{Delivery, PageLimits, Reader},
 };
+
+/// Smaller pages gain too little.
+const LEAST_COMPRESSED: i64 = 1 << 10;
 
 pub async fn read(call: &Call<'_>) -> Result<Response, ApiError> {
     let reading = ReadOptions::of(call)?;
     let mut reader = call.app.streams.readers.open(&call.path, reading.start).await?;
     let limits = reading.limits(call.app, reader.head().format())?;
+    if let Some(filter) = &reading.filter {
+        reader.keep_only(filter.clone());
+    }
     if reading.is_sse {
         return sse::respond(call.app, reader, reading, limits).await;
     }
-    let mut delivery = reader.page(limits).await?;
+    let mut delivery = match reading.backwards {
+        Some(count) => reader.page_before(count, limits).await?,
+        None => reader.page(limits).await?,
+    };
     if reading.is_live && is_idle(&delivery) {
         delivery = long_poll(call.app, &reading, &mut reader, limits, delivery).await?;
     }
@@ -33,7 +42,7 @@ pub async fn read(call: &Call<'_>) -> Result<Response, ApiError> {
 }
 
 fn is_idle(delivery: &Delivery) -> bool {
-    delivery.page.is_empty() && !delivery.page.is_last()
+    delivery.page.is_empty() && delivery.page.up_to_date && !delivery.page.is_last()
 }
 
 async fn long_poll(
@@ -67,7 +76,9 @@ async fn respond(
     delivery: &Delivery,
 ) -> Result<Response, ApiError> {
     let page = &delivery.page;
-    let has_body = !(reading.is_live && page.is_empty());
+    let (format, has_body) = (page.head.format(), !(reading.is_live && page.is_empty() && page.up_to_date));
+    let may_compress = !reading.is_live && format != Format::Binary && page.len >= LEAST_COMPRESSED;
+    let encoding = Encoding::accepted(&call.request.headers).filter(|_| may_compress);
     let etag = (has_body && reading.start != Start::Now).then(|| caching::etag(delivery));
     let is_unchanged = etag.as_ref().is_some_and(|etag| caching::is_unchanged(&call.request.headers, etag));
     let mut response = empty(match (has_body, is_unchanged) {
@@ -76,9 +87,17 @@ async fn respond(
         (true, false) => StatusCode::OK,
     });
     if response.status() == StatusCode::OK {
-        *response.body_mut() = content::body(reader, page, &call.app.pages).await?;
+        match encoding.and_then(|encoding| Some((encoding, call.app.compression.start(encoding)?))) {
+            Some((encoding, compressor)) => {
+                *response.body_mut() = content::compressed_body(reader, page, compressor).await?;
+                response.headers_mut().insert(header::CONTENT_ENCODING, encoding.header());
+            }
+            None => {
+                *response.body_mut() = content::body(reader, page, &call.app.pages).await?;
+                response.headers_mut().insert(header::CONTENT_LENGTH, content::len(page).into());
+            }
+        }
         let reply = response.headers_mut();
-        reply.insert(header::CONTENT_LENGTH, content::len(page).into());
         reply.insert(header::CONTENT_TYPE, headers::value(page.head.spec.content_type.as_str()));
         // A stream of HTML or SVG that is opened in a browser must not run script on this origin.
         reply.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
@@ -86,14 +105,20 @@ async fn respond(
     let reply = response.headers_mut();
     reply.insert(headers::NEXT_OFFSET, headers::offset(delivery.next));
     reply.insert(header::CACHE_CONTROL, caching::cache_control(call, reading, delivery, reader.opened_at()));
-    reply.extend(etag.map(|etag| (header::ETAG, headers::value(etag))));
+    // A strong tag promises the same bytes. A busy node may not compress, so the tag does not say whether it did.
+    let strength = if encoding.is_some() { "W/" } else { "" };
+    reply.extend(etag.map(|etag| (header::ETAG, headers::value(format!("{strength}{etag}")))));
+    reply.extend(may_compress.then_some((header::VARY, HeaderValue::from_static("accept-encoding"))));
+    reply.insert(headers::FIRST_OFFSET, headers::offset(page.head.offset(page.from)));
+    if format == Format::Json && reading.filter.is_none() {
+        reply.insert(headers::FIRST_MESSAGE, page.from.messages.into());
+    }
     // Clients test these for presence, so none is ever sent as false.
-    let flags = [
-        (page.up_to_date, headers::UP_TO_DATE),
-        (page.is_last(), headers::CLOSED),
-        (delivery.gap, headers::GAP),
-    ];
+    let flags = [(page.up_to_date, headers::UP_TO_DATE), (delivery.gap, headers::GAP)];
     reply.extend(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| (name, headers::TRUE)));
+    if page.is_last() {
+        reply.extend(headers::closed(page.head.close_reason.as_deref()));
+    }
     if reading.is_live && !page.is_last() {
         reply.insert(headers::CURSOR, reading.current_cursor().into());
     }

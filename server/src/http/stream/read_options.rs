@@ -1,6 +1,6 @@
 //! What a GET asks for, parsed from its query and headers.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use tokio::time::Instant;
 
@@ -12,12 +12,18 @@ use crate::{
         headers::LAST_EVENT_ID,
         query::{Query, invalid},
     },
-    model::{Format, Micros, Refusal, Start, cursor, micros},
+    model::{Filter, Format, Micros, Refusal, Start, cursor, micros, rfc3339},
     streams::PageLimits,
 };
 
+/// The parameters that name a part of a stream.
+pub const SELECTORS: [&str; 7] = ["offset", "last", "before", "from-message", "since", "match", "limit"];
+
 pub struct ReadOptions {
     pub start: Start,
+    /// The page is to have so many messages that come before `start`.
+    pub backwards: Option<i64>,
+    pub filter: Option<Arc<Filter>>,
     pub is_live: bool,
     pub is_sse: bool,
     /// The start came from a browser's `EventSource` as it reconnected.
@@ -46,11 +52,11 @@ impl ReadOptions {
             Some(_) => return Err(invalid("encoding can only be base64")),
         };
         let resumed = if is_sse { call.fields().start(&LAST_EVENT_ID)? } else { None };
-        let start = match (query.text("offset")?.map(Start::parse).transpose()?, query.number("last", 0)?) {
-            (Some(_), Some(_)) => {
-                return Err(invalid("last takes the place of offset; give only one of them"));
-            }
-            (offset, last) => resumed.or(offset).or(last.map(Start::Last)),
+        let (start, backwards) = match (start(&query)?, query.text("before")?) {
+            (start, None) => (resumed.or(start), None),
+            (_, Some(_)) if is_live => return Err(invalid("before cannot be used with live")),
+            (Some(Start::Last(count)), Some(before)) => (Some(Start::parse(before)?), Some(count)),
+            (_, Some(_)) => return Err(invalid("before needs last, which says how many messages to read")),
         };
         let start = start.or((!is_live).then_some(Start::Beginning));
         // A cursor only tells caches apart, so one that makes no sense is no reason to refuse.
@@ -60,6 +66,8 @@ impl ReadOptions {
             start: start.ok_or(Refusal::InvalidOffset(
                 "a live read needs an offset: -1, now, or one from the server",
             ))?,
+            backwards,
+            filter: filter(&query, call.app.config.limits.max_header_bytes)?,
             is_live,
             is_sse,
             is_reconnect: resumed.is_some(),
@@ -72,8 +80,13 @@ impl ReadOptions {
     }
 
     pub fn limits(&self, app: &App, format: Format) -> Result<PageLimits, Refusal> {
-        if self.max_messages.is_some() && format != Format::Json {
-            return Err(Refusal::NeedsJson("limit"));
+        let given = [
+            (self.max_messages.is_some(), "limit"),
+            (self.backwards.is_some(), "last"),
+            (self.filter.is_some(), "match"),
+        ];
+        if let Some((_, name)) = given.into_iter().find(|(is_given, _)| *is_given && format != Format::Json) {
+            return Err(Refusal::NeedsJson(name));
         }
         let (bytes, messages) = (app.config.limits.page_bytes as i64, app.config.limits.page_messages as i64);
         Ok(PageLimits {
@@ -88,6 +101,37 @@ impl ReadOptions {
     pub fn current_cursor(&self) -> u64 {
         self.cursor.max(cursor::current(wall_clock()))
     }
+}
+
+fn start(query: &Query) -> Result<Option<Start>, ApiError> {
+    let time = |text: &str| {
+        // In a query, a plus sign that is not percent-encoded stands for a space.
+        let with_plus = text.rsplit_once(' ').map(|(time, zone)| format!("{time}+{zone}"));
+        let time = rfc3339::parse(text).or_else(|| rfc3339::parse(&with_plus?));
+        time.ok_or_else(|| invalid("since must be an RFC 3339 time, such as 2030-01-31T12:00:00Z"))
+    };
+    let starts = [
+        query.text("offset")?.map(Start::parse).transpose()?,
+        query.number("last", 0)?.map(Start::Last),
+        query.number("from-message", 0)?.map(Start::Message),
+        query.text("since")?.map(time).transpose()?.map(Start::Since),
+    ];
+    let mut starts = starts.into_iter().flatten();
+    match (starts.next(), starts.next()) {
+        (start, None) => Ok(start),
+        _ => Err(invalid("last, from-message and since take the place of offset; give only one of them")),
+    }
+}
+
+fn filter(query: &Query, max_bytes: usize) -> Result<Option<Arc<Filter>>, ApiError> {
+    let Some(text) = query.text("match")? else { return Ok(None) };
+    if text.len() > max_bytes {
+        return Err(invalid(format_args!("match is longer than {max_bytes} bytes")));
+    }
+    let wrong = |error| {
+        invalid(format_args!(r#"match must be a JSON object, such as {{"name":"approval"}}: {error}"#))
+    };
+    Ok(Some(Arc::new(Filter::parse(text).map_err(wrong)?)))
 }
 
 fn wall_clock() -> Micros {

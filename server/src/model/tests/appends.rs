@@ -48,7 +48,7 @@ fn a_bad_body_is_refused_after_what_outranks_it() {
 
     let tail = world.append(close()).unwrap().tail;
     for late in [text("1"), append(JSON, "{")] {
-        assert_eq!(world.append(late), Err(Refusal::Closed { tail, producer: None }));
+        assert_eq!(world.append(late), Err(Refusal::Closed { tail, reason: None, producer: None }));
     }
 }
 
@@ -167,7 +167,7 @@ fn only_the_request_that_closed_a_stream_may_be_repeated() {
         (close().by("other", 0, 0), state(0, 0)),
         (close().by("new", 0, 0), None),
     ] {
-        assert_eq!(world.append(late), Err(Refusal::Closed { tail: closed.tail, producer }));
+        assert_eq!(world.append(late), Err(Refusal::Closed { tail: closed.tail, reason: None, producer }));
     }
 }
 
@@ -183,7 +183,7 @@ fn a_condition_holds_at_the_end_of_the_durable_data() {
         assert_eq!(world.append(if_at(wrong)), Err(Refusal::OffsetMismatch { tail }));
     }
     let at_first = || if_at(Precondition::EndsAt(first));
-    assert_eq!(world.append(at_first().ephemeral()), Err(Refusal::ConditionOnEphemeral));
+    assert_eq!(world.append(at_first().ephemeral()), Err(Refusal::NeedsDurable("If-Match")));
     let verdicts = world.batch_holding(&[], &[("s", at_first().into()), ("s", at_first().into())]);
     assert!(matches!(verdicts[..], [Verdict::Accepted(_), Verdict::Refused(Refusal::OffsetMismatch { .. })]));
 }

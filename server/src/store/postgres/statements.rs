@@ -26,7 +26,7 @@ pub(super) fn array<T>(values: impl Iterator<Item = Option<T>>) -> Option<Vec<Op
 pub(super) fn save(changes: &Changes, writer: i64, batch: i64) -> Query<'_> {
     let Changes { moment, save_by, must_flush, streams, .. } = changes;
     let query = sqlx::query(include_str!("sql/save.sql")).bind(writer).bind(batch);
-    let query = query.bind(moment.now).bind(moment.boot).bind(save_by).bind(must_flush);
+    let query = query.bind(moment.boot).bind(save_by).bind(must_flush);
     let query = bind_columns!(
         query,
         changes.rows(|change| &change.before),
@@ -90,7 +90,10 @@ pub(super) fn save(changes: &Changes, writer: i64, batch: i64) -> Query<'_> {
 pub(super) fn save_locked(changes: &Changes) -> Option<Query<'_>> {
     let garbage = Garbage::left_by(changes);
     let has_rows = |change: &Change| {
-        !(change.evicted.is_empty() && change.forgotten.is_empty() && change.old_tokens.is_empty())
+        !(change.evicted.is_empty()
+            && change.forgotten.is_empty()
+            && change.old_tokens.is_empty()
+            && change.keys.is_empty())
     };
     if garbage.is_empty() && changes.released.is_empty() && !changes.streams.iter().any(has_rows) {
         return None;
@@ -122,11 +125,21 @@ pub(super) fn save_locked(changes: &Changes) -> Option<Query<'_>> {
         |(_, (_, cutoff))| Some(*cutoff)
     );
     let old_tokens = || changes.rows(|change| &change.old_tokens);
-    Some(bind_columns!(
+    let query = bind_columns!(
         query,
         old_tokens(),
         |(stream, _)| Some(stream),
         |(_, old)| Some(old.token as i64),
         |(_, old)| Some(old.upto)
+    );
+    Some(bind_columns!(
+        query,
+        changes.rows(|change| &change.keys),
+        |(stream, _)| Some(stream),
+        |(_, used)| Some(&used.key.name[..]),
+        |(_, used)| Some(&used.key.request[..]),
+        |(_, used)| Some(used.tail.to_string()),
+        |(_, used)| Some(used.closed),
+        |(_, used)| Some(used.expires_at),
     ))
 }

@@ -20,7 +20,7 @@ use super::{
     statements,
 };
 use crate::{
-    model::{Changes, Micros, Moment, ProducerState, SECOND, StreamId, StreamPath},
+    model::{Changes, Digest, Micros, Moment, ProducerState, SECOND, StreamId, StreamPath, UsedKey},
     store::{
         Loaded, Lock, Receipt, Result, StoreError, Writer,
         columns::{AFTER_HEAD, Fields},
@@ -198,6 +198,13 @@ impl Writer for PgWriter {
         let query = query.bind(keys.iter().map(|(stream, _)| *stream).bind_iter());
         let rows = self.fetch(query.bind(keys.iter().map(|(_, id)| &id[..]).bind_iter())).await?;
         rows.iter().map(Fields::producer).collect()
+    }
+
+    async fn keys(&mut self, names: &[(StreamId, Digest)]) -> Result<Vec<(StreamId, UsedKey)>> {
+        let query = sqlx::query(include_str!("sql/load_keys.sql"));
+        let query = query.bind(names.iter().map(|(stream, _)| *stream).bind_iter());
+        let rows = self.fetch(query.bind(names.iter().map(|(_, name)| &name[..]).bind_iter())).await?;
+        rows.iter().map(Fields::used_key).collect()
     }
 
     async fn save(&mut self, changes: &Changes) -> Result<Receipt> {

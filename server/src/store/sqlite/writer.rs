@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::json;
-use sqlx::{SqliteConnection, SqlitePool, SqliteTransaction};
+use sqlx::{SqliteConnection, SqlitePool, SqliteTransaction, sqlite::SqliteRow};
 
 use super::{
     queue,
@@ -14,7 +14,7 @@ use super::{
     windows::Windows,
 };
 use crate::{
-    model::{Change, Changes, Moment, ProducerState, StreamId, StreamPath, Work},
+    model::{Change, Changes, Digest, Moment, ProducerState, StreamId, StreamPath, UsedKey, Work},
     store::{
         Garbage, Loaded, Lock, Receipt, Result, StoreError, Writer,
         columns::{Fields, heads_as_json, hex},
@@ -34,6 +34,16 @@ impl SqliteWriter {
     pub fn new(store: &Sqlite) -> Self {
         let (pool, windows) = (store.writer.clone(), store.windows.clone());
         Self { pool, windows, boot: store.boot, transaction: None, in_doubt: false }
+    }
+
+    /// Runs a statement, whose parameter is a JSON list, in the transaction of the last load.
+    async fn fetch(&mut self, sql: &'static str, list: String) -> Result<Vec<SqliteRow>> {
+        // Out of `self`, so that a call which fails or is dropped rolls back.
+        let lost = || StoreError::Unavailable("the transaction was lost".into());
+        let mut transaction = self.transaction.take().ok_or_else(lost)?;
+        let rows = sqlx::query(sql).bind(list).fetch_all(&mut *transaction).await?;
+        self.transaction = Some(transaction);
+        Ok(rows)
     }
 }
 
@@ -104,10 +114,20 @@ async fn save_locked(connection: &mut SqliteConnection, changes: &Changes) -> Re
     });
     let old_tokens =
         changes.rows(|change| &change.old_tokens).map(|(stream, old)| (stream, old.token as i64, old.upto));
+    let keys = changes.rows(|change| &change.keys).map(|(stream, used)| {
+        (
+            stream,
+            hex(&used.key.name),
+            hex(&used.key.request),
+            used.tail.to_string(),
+            used.closed,
+            used.expires_at,
+        )
+    });
     let query = sqlx::query(include_str!("sql/save_locked.sql")).bind(changes.moment.now);
     let query = query.bind(json_list(changes.removed.iter())).bind(json_list(changes.released.iter()));
     let query = query.bind(json_list(garbage)).bind(json_list(forgotten)).bind(json_list(evicted));
-    query.bind(json_list(old_tokens)).execute(connection).await?;
+    query.bind(json_list(old_tokens)).bind(json_list(keys)).execute(connection).await?;
     Ok(())
 }
 
@@ -131,18 +151,17 @@ impl Writer for SqliteWriter {
         &mut self,
         keys: &[(StreamId, Bytes)],
     ) -> Result<Vec<(StreamId, Bytes, ProducerState)>> {
-        // Out of `self`, so that a call which fails or is dropped rolls back.
-        let lost = || StoreError::Unavailable("the transaction was lost".into());
-        let mut transaction = self.transaction.take().ok_or_else(lost)?;
-        let query = sqlx::query(
-            "SELECT p.stream_id, p.id, p.epoch, p.seq FROM json_each($1) AS k
-             CROSS JOIN producers p ON p.stream_id = k.value ->> 0 AND p.id = unhex(k.value ->> 1)",
-        );
-        let query = query.bind(json_list(keys.iter().map(|(stream, id)| (stream, hex(id)))));
-        let found =
-            query.fetch_all(&mut *transaction).await?.iter().map(Fields::producer).collect::<Result<_>>()?;
-        self.transaction = Some(transaction);
-        Ok(found)
+        let sql = "SELECT p.stream_id, p.id, p.epoch, p.seq FROM json_each($1) AS k
+                   CROSS JOIN producers p ON p.stream_id = k.value ->> 0 AND p.id = unhex(k.value ->> 1)";
+        let keys = json_list(keys.iter().map(|(stream, id)| (stream, hex(id))));
+        self.fetch(sql, keys).await?.iter().map(Fields::producer).collect()
+    }
+
+    async fn keys(&mut self, names: &[(StreamId, Digest)]) -> Result<Vec<(StreamId, UsedKey)>> {
+        let sql = "SELECT stream_id, name, request, tail, closed, expires_at FROM json_each($1)
+                   CROSS JOIN keys ON stream_id = value ->> 0 AND name = unhex(value ->> 1)";
+        let names = json_list(names.iter().map(|(stream, name)| (stream, hex(name))));
+        self.fetch(sql, names).await?.iter().map(Fields::used_key).collect()
     }
 
     async fn save(&mut self, changes: &Changes) -> Result<Receipt> {
@@ -168,7 +187,7 @@ impl Writer for SqliteWriter {
         let streams: Vec<_> =
             changes.streams.iter().filter(|change| !missed.contains(&change.head.id())).collect();
         self.windows.lock().add(&streams)?;
-        save_streams(&mut transaction, &streams, changes.moment.now).await?;
+        save_streams(&mut transaction, &streams, now).await?;
 
         self.in_doubt = true;
         let result = transaction.commit().await.map_err(StoreError::from);

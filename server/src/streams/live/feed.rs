@@ -242,11 +242,7 @@ async fn load_pages(source: &Source, known: &Head, head: &Arc<Head>) -> Result<V
         let page = Arc::new(source.data.plan(head, at, source.limits()).await?);
         let permit = budget.try_take(page.len as usize + size_of::<Page>());
         let Some(permit) = permit.filter(|_| !page.is_empty()) else { break };
-        let (mut data, mut slices) =
-            (Vec::with_capacity(page.len as usize), Slices::new(source.data.clone(), page.clone()));
-        while let Some(slice) = slices.next().await {
-            data.extend_from_slice(&slice?);
-        }
+        let data = Slices::new(source.data.clone(), page.clone()).all().await?;
         at = page.next;
         pages.push(page.shared(data, permit, budget));
     }

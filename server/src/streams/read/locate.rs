@@ -1,11 +1,11 @@
-//! Finds places in a stream: where a read starts, where a message begins, where a fork branches.
+//! Finds places in a stream: where a read starts, where a message begins, where a trim cuts, where a fork branches.
 
 use std::ops::Range;
 
 use super::Data;
 use crate::{
     model::{
-        ContentType, ForkPoint, Format, Head, Mark, Micros, Position, Refusal, Start, StreamPath,
+        ContentType, ForkPoint, Format, Head, Mark, Micros, Position, Refusal, Start, StreamPath, TrimBefore,
         indexed_rows,
     },
     store::Located,
@@ -33,7 +33,50 @@ impl Data {
                 ordinal if ordinal < head.start.messages => beginning,
                 ordinal => (self.find_message(head, head.start, head.tail, ordinal).await?, false),
             },
+            Start::Message(number) => (self.find_numbered(head, number).await?, false),
+            Start::Since(time) => {
+                let position = self.first_committed_since(head, head.start.position, time).await?;
+                let mark = match position < head.tail.position {
+                    true => self.chunk_at(head, position).await?.floor(position),
+                    false => head.tail,
+                };
+                // The times of trimmed data are gone with it.
+                (Mark { position, ..mark }, position == head.start.position && position > 0)
+            }
         })
+    }
+
+    async fn find_numbered(&self, head: &Head, number: i64) -> Result<Mark, Failure> {
+        let refusal = match number {
+            _ if head.format() != Format::Json => Refusal::NeedsJson("from-message"),
+            _ if number < head.start.messages => Refusal::Trimmed { start: head.offset(head.start) },
+            _ if number > head.tail.messages => Refusal::NoSuchMessage { next: head.tail.messages },
+            _ => return self.find_message(head, head.start, head.tail, number).await,
+        };
+        Err(refusal.into())
+    }
+
+    /// What a request's `Stream-Trim-Before` means for the stream as it is now.
+    pub async fn trim_point(&self, path: &StreamPath, before: Start) -> Result<TrimBefore, Failure> {
+        let found = async {
+            let head = self.head(path).await?.head;
+            let (mark, _) = self.locate(&head, before).await?;
+            if mark.position == head.start.position {
+                return Ok(TrimBefore::Done);
+            }
+            // Not the offset's own tick, which nothing has checked.
+            let tick = self.tick_before(&head, mark.position).await?;
+            Ok(TrimBefore::At(Ok((head.offset(Mark { tick, ..mark }), mark.messages))))
+        };
+        match before {
+            Start::Now => Ok(TrimBefore::Now),
+            Start::Beginning => Ok(TrimBefore::Done),
+            _ => match found.await {
+                Err(Failure::Refused(Refusal::Trimmed { .. })) => Ok(TrimBefore::Done),
+                Err(Failure::Refused(refusal)) => Ok(TrimBefore::At(Err(refusal))),
+                other => other,
+            },
+        }
     }
 
     /// Also checks that `position` is not inside a message.

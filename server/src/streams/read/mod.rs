@@ -6,6 +6,7 @@ mod data;
 mod demand;
 mod loader;
 mod locate;
+mod matching;
 mod offsets;
 mod page;
 mod plan;

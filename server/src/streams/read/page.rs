@@ -111,6 +111,12 @@ impl Page {
         Self { head: self.head.clone(), parts: vec![Part::Loaded(permit.attach(data))], frames, ..*self }
     }
 
+    /// The same stretch of the stream, with only these of its messages.
+    pub(super) fn with_only(&self, data: Bytes, messages: i64) -> Self {
+        let (len, parts) = (data.len() as i64, Vec::from_iter((messages > 0).then_some(Part::Loaded(data))));
+        Self { head: self.head.clone(), len, messages, parts, frames: None, ..*self }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

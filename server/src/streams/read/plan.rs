@@ -33,6 +33,32 @@ impl Data {
         planner.fill().await?;
         planner.finish()
     }
+
+    /// The `count` durable JSON messages before `end`, or the newest of them that fit.
+    pub async fn plan_before(
+        &self,
+        head: &Arc<Head>,
+        end: Mark,
+        count: i64,
+        limits: PageLimits,
+    ) -> Result<Page, Failure> {
+        let wanted = end.messages - count.min(limits.messages);
+        let mut from = self.find_message(head, head.start, end, wanted.max(head.start.messages)).await?;
+        let earliest = end.position - limits.bytes.max(1);
+        if from.position < earliest {
+            let row = self.chunk_at(head, earliest).await?;
+            let first_that_fits = row.marks().find(|mark| mark.position >= earliest);
+            let number = first_that_fits.map_or(end.messages, |mark| mark.messages).min(end.messages - 1);
+            from = self.find_message(head, from, end, number).await?;
+        }
+        let mut page = Page::empty(head.clone(), from);
+        (page.next, page.len, page.messages) =
+            (end, end.position - from.position, end.messages - from.messages);
+        page.gap = wanted < from.messages && from.position == head.start.position && from.position > 0;
+        page.up_to_date = end.point() >= head.tail.point();
+        page.parts.extend((page.len > 0).then_some(Part::Stored(from.position..end.position)));
+        Ok(page)
+    }
 }
 
 impl Planner<'_> {

@@ -82,6 +82,15 @@ impl Slices {
         }
     }
 
+    /// The whole page in memory, which the caller must have room for.
+    pub(in crate::streams) async fn all(mut self) -> Result<Vec<u8>, Failure> {
+        let mut data = Vec::with_capacity(self.page.len as usize);
+        while let Some(slice) = self.next().await {
+            data.extend_from_slice(&slice?);
+        }
+        Ok(data)
+    }
+
     /// The store works on the next slices while one is sent.
     fn read_ahead(&mut self) {
         let has_room = |budget: &Budget| budget.free() > budget.used();

@@ -70,7 +70,7 @@ impl Upkeep {
             |upkeep| async move { upkeep.free_ephemeral().await },
         );
         upkeep.repeat(
-            "freeing receipts",
+            "freeing receipts and keys",
             |_, due| due.receipts,
             |upkeep| async move { upkeep.free_receipts().await },
         );

@@ -50,6 +50,8 @@ pub(super) async fn reap(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
     for head in upkeep.node.store.heads_by_id(&turn.ids).await?.heads {
         match head.expiry_due(turn.now) {
             Some(due_at) if due_at <= turn.now => {
+                // A stream that is only closed still has its deadline, whose entry may be among those claimed.
+                turn.again(head.id(), head.deadline.filter(|deadline| *deadline > turn.now));
                 reaping.push(async move {
                     (head.id(), upkeep.writes.submit(&head.spec.path, Op::Reap, None).await)
                 });

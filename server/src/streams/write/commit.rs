@@ -238,10 +238,12 @@ impl Committer {
         self.memory.forget_clock();
         match error {
             StoreError::Outdated => {}
-            // A busy head never fails a batch, so an append is not the cause. Another node was creating the same stream,
+            // A busy head never fails a batch, so a mere append is not the cause. Another node was creating the same stream,
             // freeing its garbage or delivering the same published messages. Those must be looked for again.
             StoreError::Contended => {
-                for job in jobs.extract_if(.., |job| !matches!(job.op, Op::Append(_))) {
+                for job in jobs
+                    .extract_if(.., |job| !matches!(&job.op, Op::Append(append) if append.create.is_none()))
+                {
                     match job.op {
                         Op::Publish(_) => job.answer(Ok(Outcome::Published(Vec::new()))),
                         _ => job.send_to(&self.next),
@@ -273,6 +275,7 @@ fn decide(rules: &Rules, state: State, ops: &[(&StreamPath, &Op)]) -> (Vec<Verdi
     batch.reserve(state.heads.len());
     state.heads.into_iter().for_each(|(path, head)| batch.load(path, head));
     state.producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));
+    state.keys.into_iter().for_each(|(stream, used)| batch.load_key(stream, used));
     let verdicts = batch.decide_all(ops);
     let mut changes = batch.finish();
 

@@ -11,7 +11,7 @@ use super::{
     queue::{Job, MAX_BATCH_BYTES},
 };
 use crate::{
-    model::{Change, Head, Moment, Op, ProducerState, StreamId, StreamPath, Way, way},
+    model::{Change, Head, Moment, Op, ProducerState, StreamId, StreamPath, UsedKey, Way, way},
     store::{Lock, Result, Store, StoreError, Writer},
 };
 
@@ -24,6 +24,7 @@ pub(super) struct State {
     /// `None` for a path that is free.
     pub heads: HashMap<StreamPath, Option<Head>>,
     pub producers: Vec<(StreamId, Bytes, ProducerState)>,
+    pub keys: Vec<(StreamId, UsedKey)>,
     pub has_standby: bool,
 }
 
@@ -60,7 +61,10 @@ pub(super) async fn unlocked(
 
     let loaded = |job: &Job| heads[&job.path].as_ref().map(|head| (head, moment));
     move_streams(jobs, passed_on, |job| way(&job.op, loaded(job), false) == Way::Locked);
-    Ok((State { moment, heads, producers: Vec::new(), has_standby }, unknown.into_iter().collect()))
+    Ok((
+        State { moment, heads, producers: Vec::new(), keys: Vec::new(), has_standby },
+        unknown.into_iter().collect(),
+    ))
 }
 
 /// The remembered heads, each brought up to date with what other nodes have appended if they have lately done so.
@@ -116,14 +120,18 @@ pub(super) async fn locked(
     // must be decided on a later look.
     more_jobs(jobs, &|job| job.paths().all(|path| heads.get(path).is_some_and(Option::is_some)));
 
-    let may_have_row = |job: &Job| {
-        let (Op::Append(append), Some(head)) = (&job.op, &heads[&job.path]) else { return None };
-        let id = &append.producer.as_ref()?.id;
-        (head.has_producer_rows && head.producers.get(id).is_none()).then(|| (head.id(), id.clone()))
-    };
-    let keys: Vec<_> = jobs.iter().filter_map(may_have_row).collect();
-    let producers = if keys.is_empty() { Vec::new() } else { writer.producers(&keys).await? };
-    Ok(State { moment: loaded.moment, heads, producers, has_standby: loaded.has_standby })
+    let (mut producer_ids, mut key_names) = (Vec::new(), Vec::new());
+    for job in jobs.iter() {
+        let (Op::Append(append), Some(head)) = (&job.op, &heads[&job.path]) else { continue };
+        let may_have_row = |id: &&Bytes| head.has_producer_rows && head.producers.get(id).is_none();
+        let producer = append.producer.as_ref().map(|producer| &producer.id).filter(may_have_row);
+        producer_ids.extend(producer.map(|id| (head.id(), id.clone())));
+        key_names.extend(append.key.as_ref().map(|key| (head.id(), key.name)));
+    }
+    let producers =
+        if producer_ids.is_empty() { Vec::new() } else { writer.producers(&producer_ids).await? };
+    let keys = if key_names.is_empty() { Vec::new() } else { writer.keys(&key_names).await? };
+    Ok(State { moment: loaded.moment, heads, producers, keys, has_standby: loaded.has_standby })
 }
 
 /// Moves all the jobs of each stream that has a chosen one, which keeps their order.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use crate::model::{Offset, utf8};
+use crate::model::{CloseReason, Offset, utf8};
 
 /// No blank line follows, since some clients would pass it on as an empty message.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n";
@@ -105,17 +105,18 @@ fn end_event(out: &mut Vec<u8>, next: Offset) {
     out.extend_from_slice(b"\n\n");
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Control {
     pub next: Offset,
     pub cursor: u64,
     pub up_to_date: bool,
     pub closed: bool,
+    pub close_reason: Option<CloseReason>,
     pub gap: bool,
 }
 
 impl Control {
-    pub fn write(self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         write!(out, "event: control\ndata:{{\"streamNextOffset\":\"{}\"", self.next).ok();
         if !self.closed {
             write!(out, ",\"streamCursor\":\"{}\"", self.cursor).ok();
@@ -126,6 +127,9 @@ impl Control {
             if is_set {
                 write!(out, ",\"{name}\":true").ok();
             }
+        }
+        if let Some(reason) = &self.close_reason {
+            write!(out, ",\"closeReason\":{}", serde_json::Value::from(&**reason)).ok();
         }
         out.push(b'}');
         end_event(out, self.next);

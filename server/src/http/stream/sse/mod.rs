@@ -169,9 +169,15 @@ impl Session {
     async fn next_event(&mut self) -> Result<Option<Bytes>, Failure> {
         let delivery = self.reader.page(self.page_limits()).await?;
         let page = &delivery.page;
-        let newly_up_to_date = page.up_to_date && self.last_control.is_none_or(|control| !control.up_to_date);
-        if page.is_empty() && !page.is_last() && !delivery.gap && !newly_up_to_date {
+        let newly_up_to_date =
+            page.up_to_date && self.last_control.as_ref().is_none_or(|control| !control.up_to_date);
+        if page.is_empty() && page.up_to_date && !page.is_last() && !delivery.gap && !newly_up_to_date {
             self.reader.skip(&delivery);
+            // Messages that did not match are worth no event, but the last control event should be past them.
+            if let Some(control) = self.last_control.as_mut().filter(|control| control.next != delivery.next)
+            {
+                (control.next, self.ends_with_control) = (delivery.next, false);
+            }
             return Ok(None);
         }
         self.begin_event(delivery).await.map(Some)
@@ -263,6 +269,7 @@ impl Session {
             cursor,
             up_to_date: page.up_to_date,
             closed: page.is_last(),
+            close_reason: page.head.close_reason.clone().filter(|_| page.is_last()),
             gap: delivery.gap,
         }
     }
@@ -272,14 +279,15 @@ impl Session {
         let control = self.control(delivery);
         self.reader.advance(delivery);
         self.sent_at = Instant::now();
-        (self.last_control, self.ends_with_control, self.is_over) = (Some(control), true, control.closed);
+        (self.last_control, self.ends_with_control, self.is_over) =
+            (Some(control.clone()), true, control.closed);
         control
     }
 
     /// The stock JavaScript reader survives only an end that directly follows a control event.
     fn end(&mut self) -> Option<Bytes> {
         self.is_over = true;
-        let (control, mut out) = (self.last_control.filter(|_| !self.ends_with_control)?, Vec::new());
+        let (control, mut out) = (self.last_control.take().filter(|_| !self.ends_with_control)?, Vec::new());
         Control { cursor: self.reading.current_cursor(), gap: false, ..control }.write(&mut out);
         Some(out.into())
     }

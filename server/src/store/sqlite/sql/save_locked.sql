@@ -14,4 +14,7 @@ DELETE FROM producers WHERE (stream_id, id) IN (
 INSERT OR REPLACE INTO producers (stream_id, id, epoch, seq, used_at)
 SELECT value ->> 0, unhex(value ->> 1), value ->> 2, value ->> 3, value ->> 4 FROM json_each($6);
 
+INSERT OR REPLACE INTO keys (stream_id, name, request, tail, closed, expires_at)
+SELECT value ->> 0, unhex(value ->> 1), unhex(value ->> 2), value ->> 3, value ->> 4, value ->> 5 FROM json_each($8);
+
 INSERT OR IGNORE INTO old_tokens (stream_id, token, upto) SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each($7)

@@ -1,0 +1,219 @@
+-- Reading a stream from SQL. This follows the formats in server/src/model: bounds.rs, segment/index.rs and history.rs.
+
+-- The LEB128 numbers in a row's or a segment's `bounds`.
+CREATE FUNCTION tailwater.numbers(bounds bytea) RETURNS bigint[] LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    bytes constant bytea := bounds || ''; -- decompressed once, and not for each byte
+    numbers bigint[] := '{}';
+    number bigint := 0;
+    shift int := 0;
+    byte int;
+BEGIN
+    FOR i IN 0..length(bytes) - 1 LOOP
+        byte := get_byte(bytes, i);
+        number := number | ((byte & 127)::bigint << shift);
+        shift := shift + 7;
+        IF byte < 128 THEN
+            numbers := numbers || number;
+            number := 0;
+            shift := 0;
+        END IF;
+    END LOOP;
+    RETURN numbers;
+END $$;
+
+-- The pieces that a segment's index lists, in order, each with its range of positions.
+CREATE FUNCTION tailwater.pieces(index bigint[])
+RETURNS TABLE (start bigint, upto bigint, tick bigint, committed_at bigint) LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    next int := 3;
+    shape bigint;
+BEGIN
+    upto := index[1];
+    tick := 0;
+    committed_at := 0;
+    WHILE next <= cardinality(index) LOOP
+        shape := index[next];
+        committed_at := committed_at + ((index[next + 1] >> 1) # -(index[next + 1] & 1));
+        next := next + 2;
+        IF shape & 1 = 1 THEN
+            tick := tick + ((index[next] >> 1) # -(index[next] & 1));
+            next := next + 1;
+        END IF;
+        next := next + (shape & 2); -- past the overhang
+        FOR piece IN 1..shape >> 2 LOOP
+            start := upto;
+            upto := upto + (index[next] >> 1);
+            next := next + 1;
+            RETURN NEXT;
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- The 8-byte number that begins after so many bytes.
+CREATE FUNCTION tailwater.number_at(bytes bytea, skip int) RETURNS bigint LANGUAGE sql IMMUTABLE AS
+$$ SELECT ('x' || pg_catalog.encode(pg_catalog.substr(bytes, skip + 1, 8), 'hex'))::bit(64)::bigint $$;
+
+-- The offset of a place in a stream with this history.
+CREATE FUNCTION tailwater.offset_of(history bytea, place bigint, tick bigint) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    entry int := length(history) - 17;
+BEGIN
+    -- A token that a restart began does not cover its own start.
+    WHILE entry > 0 AND tailwater.number_at(history, entry) + get_byte(history, entry + 16) > place LOOP
+        entry := entry - 17;
+    END LOOP;
+    RETURN lpad(place::text, 16, '0') || '_' || lpad(tick::text, 16, '0') || '_' || encode(substr(history, entry + 9, 8), 'hex');
+END $$;
+
+-- The stream whose rows hold the byte at `place`, and where its part ends: null if it is the stream itself.
+CREATE FUNCTION tailwater.holder(head tailwater.heads, place bigint, OUT id bigint, OUT upto bigint)
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    FOR entry IN 0..coalesce(length(head.lineage), 0) - 1 BY 16 LOOP
+        id := tailwater.number_at(head.lineage, entry);
+        upto := tailwater.number_at(head.lineage, entry + 8);
+        IF place < upto THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    id := head.id;
+    upto := NULL;
+END $$;
+
+-- The position that an offset names in a stream that ends at `tail`.
+CREATE FUNCTION tailwater.position_of(head tailwater.heads, tail bigint, after text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    place bigint;
+    sent bigint;
+BEGIN
+    IF after IS NULL OR after = '-1' THEN
+        RETURN head.start;
+    ELSIF after = 'now' THEN
+        RETURN tail;
+    ELSIF after COLLATE "C" !~ '^[0-9]{16}_[0-9]{16}_[0-9a-f]{16}$' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('tailwater: %L is not an offset', after);
+    END IF;
+    place := left(after, 16);
+    sent := ('x' || right(after, 16))::bit(64)::bigint;
+    IF place > tail OR NOT (
+        EXISTS (SELECT FROM generate_series(0, length(head.history) - 17, 17) AS entry
+                WHERE tailwater.number_at(head.history, entry + 8) = sent
+                  AND place >= tailwater.number_at(head.history, entry)
+                  AND (entry + 17 = length(head.history) OR place <= tailwater.number_at(head.history, entry + 17)))
+        OR EXISTS (SELECT FROM tailwater.old_tokens WHERE token = sent AND place <= upto AND stream_id = ANY (head.id || ARRAY(
+                       SELECT tailwater.number_at(head.lineage, entry)
+                       FROM generate_series(0, length(head.lineage) - 16, 16) AS entry
+                       WHERE place <= tailwater.number_at(head.lineage, entry + 8)))))
+    THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'tailwater: the offset belongs to data that this stream does not hold: it was re-created or restored';
+    ELSIF place < head.start THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'tailwater: the data at this offset has been trimmed',
+            HINT = format('The stream now starts at %s.', tailwater.offset_of(head.history, head.start, head.start_tick));
+    END IF;
+    RETURN place;
+END $$;
+
+-- What the two public functions return. It is stable, so it sees one snapshot, and packing moves nothing under it.
+CREATE FUNCTION tailwater.messages(stream text, after text, max_messages bigint, needs_json boolean)
+RETURNS TABLE (message bytea, next_offset text, committed_at timestamptz) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    head tailwater.heads := (SELECT heads FROM tailwater.heads WHERE path = stream);
+    is_json constant boolean := head.content_type COLLATE "C" ~* '^application/json\s*(;|$)';
+    ttl constant bigint := head.ttl_seconds * 1000000;
+    tail constant bigint := coalesce(
+        (SELECT position + length(data) FROM tailwater.chunks WHERE stream_id = head.id AND position = head.last_position), head.tail);
+    place bigint;
+    holder record;
+    stored record;
+    piece record;
+    begun bytea := ''; -- the part of a message that earlier segments held
+BEGIN
+    IF head.id IS NULL
+       OR greatest(head.deadline, head.last_committed_at + ttl + least(ttl / 100, 1000000)) <= tailwater.micros(statement_timestamp()) THEN
+        RAISE no_data_found USING MESSAGE = format('tailwater: there is no stream at %L', stream),
+            HINT = 'A path is like orders/42, without /v1/stream/.';
+    ELSIF needs_json AND NOT is_json THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('tailwater: the stream holds %s, not JSON', head.content_type),
+            HINT = 'Use tailwater.read_bytes.';
+    ELSIF max_messages < 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'tailwater: max_messages is negative';
+    END IF;
+
+    place := tailwater.position_of(head, tail, after);
+    WHILE place < tail AND max_messages IS DISTINCT FROM 0 LOOP
+        holder := tailwater.holder(head, place);
+        SELECT position, upto, tailwater.numbers(bounds) AS index, data || '' AS data INTO stored
+        FROM (SELECT * FROM tailwater.segments WHERE stream_id = holder.id AND position <= place
+              ORDER BY position DESC LIMIT 1) AS last WHERE upto > place;
+        IF NOT FOUND THEN
+            -- A row, described as a segment of one.
+            SELECT position, position + length(data) AS upto,
+                   ARRAY[position, messages, (cardinality(numbers) - 2) * 4 + 3, c.committed_at * 2, tick * 2] || numbers AS index,
+                   data || '' AS data INTO stored
+            FROM (SELECT * FROM tailwater.chunks WHERE stream_id = holder.id AND position <= place
+                  ORDER BY position DESC LIMIT 1) AS c, tailwater.numbers(bounds) AS numbers
+            WHERE position + length(data) > place;
+        END IF;
+        IF NOT FOUND THEN
+            RAISE data_corrupted USING MESSAGE = format('tailwater: the data at position %s is missing', place);
+        ELSIF stored.data IS NULL THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = 'tailwater: this part of the stream has moved to the archive, which SQL cannot read',
+                HINT = format('Read it over HTTP, or read on from %s.', tailwater.past_the_archive(head, tail, place));
+        END IF;
+
+        FOR piece IN SELECT * FROM tailwater.pieces(stored.index) WHERE upto > place LOOP
+            IF is_json AND piece.start + length(begun) < place THEN
+                RAISE invalid_parameter_value USING MESSAGE = 'tailwater: the offset is inside a JSON message';
+            END IF;
+            piece.upto := least(piece.upto, holder.upto);
+            begun := begun || substr(stored.data, (place - stored.position + 1)::int, (least(piece.upto, stored.upto) - place)::int);
+            place := least(piece.upto, stored.upto);
+            EXIT WHEN place < piece.upto;
+            -- A JSON message is stored with a comma after it. A fork does not inherit its source's ticks.
+            message := substr(begun, 1, length(begun) - is_json::int);
+            next_offset := tailwater.offset_of(head.history, place, CASE WHEN holder.id = head.id THEN piece.tick ELSE 0 END);
+            committed_at := timestamptz 'epoch' + piece.committed_at * interval '1 microsecond';
+            RETURN NEXT;
+            begun := '';
+            max_messages := max_messages - 1;
+            EXIT WHEN max_messages = 0 OR place IN (stored.upto, holder.upto);
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- The first offset from `place` on after which nothing is archived. Data is archived oldest first, but a fork's own may go
+-- before its source's.
+CREATE FUNCTION tailwater.past_the_archive(head tailwater.heads, tail bigint, place bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    readable bigint := place;
+    holder record;
+    next tailwater.segments;
+BEGIN
+    WHILE place < tail LOOP
+        holder := tailwater.holder(head, place);
+        readable := greatest(readable, (
+            SELECT least(upto, holder.upto) FROM tailwater.segments
+            WHERE stream_id = holder.id AND position < coalesce(holder.upto, tail) AND object_id IS NOT NULL ORDER BY position DESC LIMIT 1));
+        place := coalesce(holder.upto, tail);
+    END LOOP;
+    -- A message may reach from the last archived segment into later ones.
+    SELECT * INTO next FROM tailwater.segments WHERE stream_id = (tailwater.holder(head, readable)).id AND position = readable;
+    readable := coalesce((SELECT upto FROM tailwater.pieces(tailwater.numbers(next.bounds)) WHERE start < readable AND upto > readable), readable);
+    RETURN tailwater.offset_of(head.history, readable, 0);
+END $$;
+
+CREATE FUNCTION tailwater.read_bytes(path text, after text DEFAULT NULL, max_messages bigint DEFAULT NULL)
+RETURNS TABLE (message bytea, next_offset text, committed_at timestamptz)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS
+$$ SELECT * FROM tailwater.messages(path, after, max_messages, false) $$;
+
+CREATE FUNCTION tailwater.read(path text, after text DEFAULT NULL, max_messages bigint DEFAULT NULL)
+RETURNS TABLE (message json, next_offset text, committed_at timestamptz)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS
+$$ SELECT convert_from(message, 'UTF8')::json, next_offset, committed_at FROM tailwater.messages(path, after, max_messages, true) $$;
+
+REVOKE ALL ON FUNCTION tailwater.read, tailwater.read_bytes, tailwater.messages, tailwater.past_the_archive, tailwater.position_of,
+    tailwater.holder, tailwater.offset_of, tailwater.number_at, tailwater.pieces, tailwater.numbers FROM PUBLIC;
