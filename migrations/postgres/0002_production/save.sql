@@ -94,7 +94,8 @@ BEGIN
                      unnest(head_has_producer_rows) AS has_producer_rows, unnest(head_stream_seq) AS stream_seq,
                      unnest(head_producer) AS producer, unnest(head_is_queued) AS is_queued,
                      unnest(head_close_reason) AS close_reason, unnest(head_appended_at) AS appended_at) AS new
-        WHERE s.id = new.id AND new.id <> ALL (missed);
+        -- ANY, so that the planner looks each head up, whatever its statistics say.
+        WHERE s.id = ANY (ARRAY[new.id]) AND new.id <> ALL (missed);
     END IF;
 
     -- The time is the database's own, and not the node's estimate of it, so it lies between the request and its answer.

@@ -11,6 +11,9 @@ use crate::store::{Result, StoreError};
 
 /// Every statement here is a lookup by key. Left to choose, PostgreSQL scans a table while it is small,
 /// and keeps that plan after the table has grown.
+///
+/// It can also scan a whole index, in place of looking keys up, when a table is joined with `=` and its statistics say that
+/// it is empty. A queue's do, however many dead rows a held snapshot keeps there. So joins say `key = ANY (ARRAY[value])`.
 pub(super) const SESSION: [(&str, &str); 8] = [
     ("enable_seqscan", "off"),
     ("enable_bitmapscan", "off"),

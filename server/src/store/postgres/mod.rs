@@ -9,6 +9,8 @@ mod listener;
 mod objects;
 mod outbox;
 mod peers;
+#[cfg(test)]
+mod plans;
 mod pool;
 mod queue;
 mod reads;

@@ -125,14 +125,7 @@ impl Upkeep for Postgres {
     }
 
     async fn inherited_ranges(&self, stream: StreamId, limit: usize) -> Result<Vec<Range<Position>>> {
-        let query = sqlx::query(
-            "WITH RECURSIVE forks (id, start, upto) AS (
-                 SELECT id, start, fork_position FROM tailwater.streams WHERE source_id = $1
-                 UNION ALL
-                 SELECT s.id, s.start, least(f.upto, s.fork_position)
-                 FROM forks f JOIN tailwater.streams s ON s.source_id = f.id)
-             SELECT start, max(upto) FROM forks WHERE start < upto GROUP BY start ORDER BY start LIMIT $2",
-        );
+        let query = sqlx::query(include_str!("sql/inherited_ranges.sql"));
         let rows = self.pool.rows(query.bind(stream).bind(limit as i64), two_numbers).await?;
         Ok(rows.into_iter().map(|(start, end)| start..end).collect())
     }

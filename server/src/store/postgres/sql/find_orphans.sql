@@ -17,7 +17,8 @@ WITH RECURSIVE search AS MATERIALIZED (
          WHERE due_at = (SELECT due_at FROM search) AND EXISTS (SELECT FROM owners WHERE id IS NULL)),
      queued AS (
          INSERT INTO tailwater.garbage (stream_id, position, due_at)
-         SELECT owners.id, coalesce(s.start, 9223372036854775807), tailwater.micros(now()) FROM owners LEFT JOIN tailwater.streams s USING (id)
+         SELECT owners.id, coalesce(s.start, 9223372036854775807), tailwater.micros(now())
+         FROM owners LEFT JOIN tailwater.streams s ON s.id = ANY (ARRAY[owners.id])
          WHERE number > 0 AND owners.id IS NOT NULL
            AND (s.id IS NULL OR s.start >= least(
                    (SELECT position + length(data) FROM tailwater.chunks WHERE stream_id = s.id ORDER BY position LIMIT 1),

@@ -2,7 +2,7 @@
 -- Task 5 is that of objects.
 WITH finished AS (DELETE FROM tailwater.garbage g
                   USING unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS claim (id, position, lease)
-                  WHERE g.stream_id = claim.id AND g.position = claim.position AND g.due_at + 0 = claim.lease
+                  WHERE g.stream_id = ANY (ARRAY[claim.id]) AND g.position = claim.position AND g.due_at + 0 = claim.lease
                   RETURNING g.stream_id),
      gone AS (SELECT ARRAY(SELECT stream_id FROM finished
                            WHERE (SELECT id FROM tailwater.streams WHERE id = stream_id) IS NULL) AS ids),

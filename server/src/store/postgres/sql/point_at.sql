@@ -4,5 +4,5 @@ WITH object AS (UPDATE tailwater.objects SET is_used = true WHERE id = $1 AND NO
 UPDATE tailwater.segments s SET object_id = $1, frame_at = new.frame_at, frame_len = new.frame_len, bounds = NULL, data = NULL
 FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[])
      AS new (stream_id, position, checksum, was, frame_at, frame_len)
-WHERE EXISTS (SELECT FROM object) AND s.stream_id = new.stream_id AND s.position = new.position
+WHERE EXISTS (SELECT FROM object) AND s.stream_id = ANY (ARRAY[new.stream_id]) AND s.position = new.position
   AND s.checksum = new.checksum AND s.object_id IS NOT DISTINCT FROM new.was

@@ -9,7 +9,7 @@ WITH new AS MATERIALIZED (
                                          FOR NO KEY UPDATE SKIP LOCKED) AS unchanged),
      updated AS (
          UPDATE tailwater.subscriptions s SET version = held.version, due_at = held.due_at, state = held.state
-         FROM held WHERE s.id = held.id RETURNING s.id),
+         FROM held WHERE s.id = ANY (ARRAY[held.id]) RETURNING s.id),
      created AS (
          INSERT INTO tailwater.subscriptions (id, version, due_at, state, name, pattern, prefix, spec)
          SELECT id, version, due_at, state, name, pattern, prefix, spec FROM new WHERE was IS NULL
@@ -20,7 +20,7 @@ WITH new AS MATERIALIZED (
          WHERE subscription_id = ANY (ARRAY(SELECT id FROM saved))),
      unlinked AS (
          DELETE FROM tailwater.links l USING links gone
-         WHERE gone.explicit IS NULL AND l.subscription_id = gone.subscription_id AND l.path = gone.path),
+         WHERE gone.explicit IS NULL AND l.subscription_id = ANY (ARRAY[gone.subscription_id]) AND l.path = ANY (ARRAY[gone.path])),
      linked AS (
          INSERT INTO tailwater.links SELECT * FROM links WHERE explicit IS NOT NULL
          ON CONFLICT (subscription_id, path) DO UPDATE

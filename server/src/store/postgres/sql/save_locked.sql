@@ -11,7 +11,7 @@ WITH removed AS (DELETE FROM tailwater.streams WHERE id = ANY ($2)),
                  DO UPDATE SET epoch = excluded.epoch, seq = excluded.seq, used_at = excluded.used_at),
      forgotten AS (DELETE FROM tailwater.producers p
                    USING unnest($12::bigint[], $13::bytea[], $14::bigint[]) AS idle (stream_id, id, cutoff)
-                   WHERE p.stream_id = idle.stream_id AND p.id = idle.id AND p.used_at < idle.cutoff),
+                   WHERE p.stream_id = ANY (ARRAY[idle.stream_id]) AND p.id = idle.id AND p.used_at < idle.cutoff),
      -- One that has expired may not have been freed yet.
      keyed AS (INSERT INTO tailwater.keys (stream_id, name, request, tail, closed, expires_at)
                SELECT * FROM unnest($18::bigint[], $19::bytea[], $20::bytea[], $21::text[], $22::boolean[], $23::bigint[])

@@ -1,0 +1,51 @@
+//! Checks the plan of every statement in `sql/`.
+
+use std::{fs, path::Path};
+
+use sqlx::{AssertSqlSafe, Executor, Row};
+use tailwater_conformance::Database;
+
+use super::connect::SESSION;
+
+/// A line of a plan that scans a table, and the line after it.
+fn is_whole_scan([scan, next]: &[String; 2]) -> bool {
+    let is_on_index = scan.contains(" using ") && !scan.contains(" on pg_");
+    scan.contains("Seq Scan") || (is_on_index && !next.contains("Index Cond"))
+}
+
+#[tokio::test]
+async fn no_statement_scans_a_whole_table_that_the_statistics_call_empty() {
+    let database = Database::fresh().await;
+    database.execute("CREATE SCHEMA tailwater").await;
+    for script in tailwater_migrations::POSTGRES {
+        database.execute(script.sql).await;
+    }
+    database.execute("ANALYZE").await;
+    let mut session = database.connect().await;
+    for (name, value) in SESSION {
+        session.execute(AssertSqlSafe(format!("SET {name} = '{value}'"))).await.unwrap();
+    }
+
+    let parameter = regex::Regex::new(r"\$(\d+)").unwrap();
+    let (mut lookups, mut scans) = (0, Vec::new());
+    for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store/postgres/sql")).unwrap() {
+        let path = file.unwrap().path();
+        let sql = fs::read_to_string(&path).unwrap();
+        let Some(count) = parameter.captures_iter(&sql).map(|found| found[1].parse().unwrap()).max() else {
+            continue;
+        };
+        let nulls = vec!["NULL"; count].join(", ");
+        let explain = format!("PREPARE it AS {sql}\n; EXPLAIN EXECUTE it({nulls}); DEALLOCATE it");
+        let plan: Vec<String> =
+            session.fetch_all(AssertSqlSafe(explain)).await.unwrap().iter().map(|row| row.get(0)).collect();
+        lookups += plan.iter().filter(|line| line.contains("Index Cond")).count();
+        let plan = [plan, vec![String::new()]].concat();
+        scans.extend(
+            plan.array_windows()
+                .filter(|lines| is_whole_scan(lines))
+                .map(|[scan, _]| format!("{path:?}: {scan}")),
+        );
+    }
+    assert!(lookups > 0);
+    assert_eq!(scans, [""; 0]);
+}
