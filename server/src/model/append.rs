@@ -277,7 +277,6 @@ impl Change {
             self.old_tokens = head.history.shorten();
             head.boot = moment.boot;
         }
-        // As a later load does, by the time of the last row.
         head.extend_deadline(moment.now);
         self.add_durable(payload);
         true

@@ -148,6 +148,15 @@ impl Changes {
         self.removed.is_empty() && self.streams.is_empty() && self.delivered.is_empty()
     }
 
+    /// Rows get the time of their save. This makes the heads agree with what a later load will take from it.
+    pub fn saved_at(&mut self, now: Micros) {
+        self.moment.now = now;
+        for change in self.streams.iter_mut().filter(|change| !change.rewrites_head) {
+            change.head.extend_deadline(now);
+            change.head.note_append(now);
+        }
+    }
+
     /// Some kind of row from every stream, each with its stream's id.
     pub fn rows<'a, I: IntoIterator<IntoIter: Send> + 'a>(
         &'a self,

@@ -161,9 +161,10 @@ impl Head {
         self.appended_at = self.appended_at.max(self.spec.idle_close.and(Some(time)));
     }
 
-    /// When the stream is to be closed, unless an append comes first.
+    /// When the stream is to be closed, unless an append comes first. A little late, since the time of the last one may
+    /// be a node's estimate, which errs on the early side.
     pub fn idle_at(&self) -> Option<Micros> {
-        Some(self.appended_at? + self.spec.idle_close? * SECOND).filter(|_| !self.closed)
+        Some(self.appended_at? + self.spec.idle_close? * SECOND + SECOND / 10).filter(|_| !self.closed)
     }
 
     /// A closed stream must go on recognising the request that closed it.

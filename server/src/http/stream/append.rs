@@ -27,7 +27,7 @@ use crate::{
 
 pub async fn append(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiError> {
     let (append, permit) = read_append(call, body).await?;
-    let has_data = append.body.is_some();
+    let (has_data, has_key) = (append.body.is_some(), append.key.is_some());
     let appended = call.app.streams.writes.append(&call.path, append, permit).await?;
     // To a producer, 200 means that new data was stored. A duplicate, or a close without data, gets 204.
     let is_new_batch = appended.producer.is_some() && has_data && !appended.duplicate;
@@ -44,8 +44,9 @@ pub async fn append(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
     if let Some(start) = appended.start {
         reply.insert(headers::START_OFFSET, headers::offset(start));
     }
-    if appended.replayed {
-        reply.insert(headers::REPLAYED, headers::TRUE);
+    // Also when false, so that a client can tell this server from one that ignores keys.
+    if has_key {
+        reply.insert(headers::REPLAYED, headers::value(appended.replayed.to_string()));
     }
     Ok(response)
 }

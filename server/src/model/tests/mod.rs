@@ -2,6 +2,7 @@
 
 mod appends;
 mod creates;
+mod extras;
 mod lifetimes;
 mod modes;
 mod ways;

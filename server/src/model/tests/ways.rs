@@ -15,7 +15,10 @@ fn a_write_is_saved_under_lock_only_if_it_must_be() {
     crowded.producers.set(&[b'p'; 20_000], ProducerState { epoch: 0, seq: 0 }, NOW);
 
     let forget = Op::Forget(IdleProducers { cutoff: NOW, ids: Vec::new() });
-    let table: [(&str, Op, Option<&Head>, bool, Way); 21] = [
+    let keyed = Append { key: Some(Box::new(Key { name: [0; 32], request: [0; 32] })), ..text("x") };
+    let snapshot = Append { trim: Some(Box::new(TrimBefore::Now)), ..text("x") };
+    let creating = |create| Op::from(Append { create: Some(Box::new(create)), ..text("x") });
+    let table: [(&str, Op, Option<&Head>, bool, Way); 26] = [
         ("append", text("x").into(), Some(&plain), false, Unlocked),
         ("append, contested", text("x").into(), Some(&plain), true, Locked),
         ("append to nothing", text("x").into(), None, false, Unlocked),
@@ -28,6 +31,11 @@ fn a_write_is_saved_under_lock_only_if_it_must_be() {
         ("full list of producers", text("x").by("listed", 0, 1).into(), Some(&crowded), false, Locked),
         ("append after a restart", text("x").into(), Some(&restarted), false, Unlocked),
         ("the same with a full history", text("x").into(), Some(&often_restarted), false, Locked),
+        ("append with a key", keyed.into(), Some(&plain), false, Locked),
+        ("append with a trim", snapshot.into(), Some(&plain), false, Locked),
+        ("append that creates", creating(create(TEXT)), None, false, Unlocked),
+        ("the same over an ended stream", creating(create(TEXT)), Some(&ended), false, Locked),
+        ("the same as a fork", creating(world.fork_of("s")), None, false, Locked),
         ("create", create(TEXT).into(), None, false, Unlocked),
         ("create over an ended stream", create(TEXT).into(), Some(&ended), false, Locked),
         ("fork", world.fork_of("s").into(), None, false, Locked),

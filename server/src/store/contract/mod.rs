@@ -115,8 +115,10 @@ impl Subject {
     }
 
     async fn save(&mut self, ops: &[(&str, Op)]) -> Changes {
-        let changes = self.decide(LOCKED, ops).await;
-        assert_eq!(self.writer.save(&changes).await.unwrap().missed, [0; 0]);
+        let mut changes = self.decide(LOCKED, ops).await;
+        let Receipt { now, missed } = self.writer.save(&changes).await.unwrap();
+        assert_eq!(missed, [0; 0]);
+        now.inspect(|now| changes.saved_at(*now));
         changes
     }
 

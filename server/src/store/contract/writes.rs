@@ -4,6 +4,7 @@ on_each_store!(
     every_field_of_a_head_is_kept,
     nothing_is_seen_before_the_commit_or_without_it,
     producers_are_kept_by_stream_and_exact_id,
+    a_key_is_kept_by_stream_until_it_has_expired,
     a_path_can_end_and_begin_in_one_batch,
     a_large_batch_is_saved_whole,
     a_rejected_batch_saves_nothing,
@@ -20,9 +21,18 @@ async fn assert_saved(subject: &Subject, changes: Changes) {
 }
 
 async fn every_field_of_a_head_is_kept(mut subject: Subject) {
-    let last = Append { close: true, stream_seq: Some(b"\0\xFF"[..].into()), ..bytes("z").by("p\0é", 1, 0) };
+    let last = Append {
+        close: true,
+        close_reason: Some("é \"why\"".into()),
+        stream_seq: Some(b"\0\xFF"[..].into()),
+        ..bytes("z").by("p\0é", 1, 0)
+    };
     for (name, op) in [
-        ("s", Create { mode: Some(Mode::Ephemeral), ..lasting(Lifetime::Idle(3600)) }.into()),
+        (
+            "s",
+            Create { mode: Some(Mode::Ephemeral), idle_close: Some(60), ..lasting(Lifetime::Idle(3600)) }
+                .into(),
+        ),
         ("until", Create { closed: true, ..lasting(Lifetime::Until(1 << 60)) }.into()),
         ("s", Append { mode: Some(Mode::Durable), ..bytes("abc") }.into()),
         ("s", bytes("typing").into()),
@@ -45,7 +55,10 @@ async fn every_field_of_a_head_is_kept(mut subject: Subject) {
 }
 
 async fn rows_alone_tell_the_state_after_plain_appends(mut subject: Subject) {
-    let version = subject.run("s", lasting(Lifetime::Idle(3600))).await.streams[0].head.version;
+    let version =
+        subject.run("s", Create { idle_close: Some(60), ..lasting(Lifetime::Idle(3600)) }).await.streams[0]
+            .head
+            .version;
     let ids = ["a", "b", "c", "d", "e", "f\0é"];
     for step in 0..40 {
         let append = match step % 10 {
@@ -96,6 +109,24 @@ async fn producers_are_kept_by_stream_and_exact_id(mut subject: Subject) {
             state.map(|(epoch, seq)| ProducerState { epoch, seq })
         );
     }
+}
+
+async fn a_key_is_kept_by_stream_until_it_has_expired(mut subject: Subject) {
+    let (a, b) = (subject.stream("a", &[]).await, subject.stream("b", &[]).await);
+    let keyed = |name, request| Append {
+        key: Some(Box::new(Key { name: [name; 32], request: [request; 32] })),
+        ..bytes("x")
+    };
+    subject.age = 25 * HOUR;
+    subject.save(&[("a", keyed(1, 0).into()), ("a", keyed(2, 0).into())]).await;
+    subject.age = 0;
+    let used_again = subject.run("a", Append { close: true, ..keyed(2, 9) }).await.streams[0].keys[0];
+
+    assert!(subject.store.due().await.unwrap().receipts < Some(0));
+    assert_eq!(subject.store.free_receipts(10).await.unwrap(), 1);
+    subject.writer.load(&[path("a"), path("b")], LOCKED).await.unwrap();
+    let found = subject.writer.keys(&[(a, [1; 32]), (a, [2; 32]), (b, [2; 32])]).await.unwrap();
+    assert_eq!(found, [(a, used_again)]);
 }
 
 async fn a_path_can_end_and_begin_in_one_batch(mut subject: Subject) {

@@ -17,7 +17,7 @@ use super::{
     submit::LARGE_WRITE,
 };
 use crate::{
-    model::{Batch, Changes, Moment, Op, Outcome, Rules, StreamPath, Verdict, micros},
+    model::{Batch, Changes, Op, Outcome, Rules, StreamPath, Verdict, micros},
     store::{Receipt, StoreError, Writer},
     streams::{
         failure::{Failure, in_time, pauses},
@@ -122,10 +122,11 @@ impl Committer {
             self.node.metrics.commit_seconds.record(started.elapsed());
             self.max_jobs = MAX_BATCH_JOBS.min(self.max_jobs * 2);
         }
+        receipt.now.inspect(|now| changes.saved_at(*now));
         (self.after_commit)(&changes, sent_at);
         self.answer(jobs, verdicts, &unchecked);
         if self.lock_wait.is_none() {
-            receipt.now.map(|now| self.memory.set_clock(Moment { now, ..changes.moment }, sent_at));
+            receipt.now.map(|_| self.memory.set_clock(changes.moment, sent_at));
             changes.streams.into_iter().for_each(|change| self.memory.note_saved(change.head));
         }
         Ok(())
