@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tailwater_producer::{Client, Message, Novelty, Offset, ReadMode, Result, StreamHandle};
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Direction {
     ToJob,
@@ -34,7 +34,7 @@ impl Mailbox {
     /// Safe to repeat with the same key, after a time-out or from a job that was restarted.
     async fn send(&self, key: &str, direction: Direction, name: &str, body: Value) -> Result<Novelty> {
         let message = Message::json(&Envelope { direction, name: name.to_owned(), body })?;
-        Ok(self.0.append_once(key, message).await?.novelty)
+        Ok(self.0.append(message).request_key(key).await?.novelty)
     }
 
     /// The bodies of the matching messages after an offset, and the offset for the next call.
@@ -44,12 +44,11 @@ impl Mailbox {
         direction: Direction,
         name: &str,
     ) -> Result<(Vec<Value>, Option<Offset>)> {
-        let mut reader = self.0.read().start(after.clone()).json::<Envelope>();
+        let wanted = json!({ "direction": direction, "name": name });
+        let mut reader = self.0.read().start(after.clone()).matching(wanted).json::<Envelope>();
         let mut bodies = Vec::new();
         while let Some(batch) = reader.next_batch().await? {
-            let matching =
-                batch.data.into_iter().filter(|sent| sent.direction == direction && sent.name == name);
-            bodies.extend(matching.map(|sent| sent.body));
+            bodies.extend(batch.data.into_iter().map(|sent| sent.body));
             after = Some(batch.offset);
         }
         Ok((bodies, after))
@@ -57,10 +56,8 @@ impl Mailbox {
 
     /// All messages in one direction, past and future, until the mailbox is closed.
     fn subscribe(&self, direction: Direction) -> BoxStream<'static, Result<Envelope>> {
-        let batches = self.0.read().mode(ReadMode::Sse).json::<Envelope>();
-        let matching =
-            move |all: Vec<Envelope>| all.into_iter().filter(move |sent| sent.direction == direction);
-        batches.map_ok(move |batch| stream::iter(matching(batch.data).map(Ok))).try_flatten().boxed()
+        let read = self.0.read().mode(ReadMode::Sse).matching(json!({ "direction": direction }));
+        read.json().map_ok(|batch| stream::iter(batch.data).map(Ok)).try_flatten().boxed()
     }
 }
 

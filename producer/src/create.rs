@@ -3,18 +3,22 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE};
 
-use crate::{Durability, Error, Message, Offset, Result, StreamHandle, message::Body, wire};
+use crate::{
+    Durability, Error, ErrorKind, Message, Offset, Outcome, Result, StreamHandle, message::Body, wire,
+};
 
 /// A request to create a stream or a fork. Await it to send it. It is safe to repeat.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[must_use = "nothing is sent until this is awaited"]
 pub struct Create {
     stream: StreamHandle,
     ttl: Option<Duration>,
     expires_at: Option<SystemTime>,
+    idle_close: Option<Duration>,
     durability: Option<Durability>,
     messages: Vec<Message>,
     closed: bool,
+    close_reason: Option<String>,
     source: Option<StreamHandle>,
     fork_offset: Option<Offset>,
     fork_sub_offset: Option<u64>,
@@ -32,6 +36,8 @@ pub struct Created {
     pub closed: bool,
     /// The default for its appends. Only Tailwater states it.
     pub durability: Option<Durability>,
+    /// Why it was closed, if the close gave a reason.
+    pub close_reason: Option<String>,
 }
 
 impl Create {
@@ -40,9 +46,11 @@ impl Create {
             stream,
             ttl: None,
             expires_at: None,
+            idle_close: None,
             durability: None,
             messages: Vec::new(),
             closed: false,
+            close_reason: None,
             source: None,
             fork_offset: None,
             fork_sub_offset: None,
@@ -58,6 +66,15 @@ impl Create {
     /// Expires the stream at this time. It cannot have a TTL as well.
     pub fn expires_at(mut self, time: SystemTime) -> Self {
         self.expires_at = Some(time);
+        self
+    }
+
+    /// Has the server close the stream, with the reason `idle`, once it has had no append for this long,
+    /// rounded up to a second. The data stays.
+    ///
+    /// A Tailwater extension. A server that creates the stream without it gives [`ErrorKind::Unsupported`].
+    pub fn idle_close(mut self, idle: Duration) -> Self {
+        self.idle_close = Some(idle);
         self
     }
 
@@ -77,6 +94,12 @@ impl Create {
     pub fn closed(mut self) -> Self {
         self.closed = true;
         self
+    }
+
+    /// Like [`closed`](Self::closed), and tells readers why. A Tailwater extension.
+    pub fn closed_with_reason(mut self, reason: impl Into<String>) -> Self {
+        self.close_reason = Some(reason.into());
+        self.closed()
     }
 
     /// Makes it a fork, which starts with the data of `source` on the same server.
@@ -115,30 +138,36 @@ impl Create {
             request.headers.insert(CONTENT_TYPE, content_type);
         }
         if self.closed {
-            request.headers.insert(wire::CLOSED, wire::TRUE);
+            let reason = self.close_reason.as_deref().map(wire::reason_value).transpose()?;
+            wire::set_closed(&mut request.headers, reason);
         }
         wire::set_durability(&mut request.headers, self.durability);
-        self.set_expiry(&mut request.headers)?;
+        self.set_lifetime(&mut request.headers)?;
         self.set_fork(&mut request.headers)?;
 
         let response = self.stream.transport.send_idempotent(&request).await?;
+        if self.idle_close.is_some() && !response.headers().contains_key(wire::IDLE_CLOSE) {
+            let error = Error::ignored("the stream exists, but the server will not close it when it is idle");
+            return Err(error.at(&request.url));
+        }
         let facts = response.facts();
         Ok(Created {
             is_new: response.status() == StatusCode::CREATED,
             next_offset: facts.require_offset()?,
             closed: facts.closed,
             durability: facts.durability,
+            close_reason: facts.close_reason,
         })
     }
 
-    fn set_expiry(&self, headers: &mut HeaderMap) -> Result<()> {
+    fn set_lifetime(&self, headers: &mut HeaderMap) -> Result<()> {
+        headers.extend(self.idle_close.map(|idle| (wire::IDLE_CLOSE, wire::seconds_value(idle))));
         match (self.ttl, self.expires_at) {
             (Some(_), Some(_)) => {
                 return Err(Error::invalid_input("a stream has a TTL or an expiry, not both"));
             }
             (Some(ttl), None) => {
-                headers
-                    .insert(wire::TTL, ttl.as_secs().saturating_add((ttl.subsec_nanos() > 0).into()).into());
+                headers.insert(wire::TTL, wire::seconds_value(ttl));
             }
             (None, Some(time)) => {
                 let time = wire::time_text(time)
@@ -177,5 +206,47 @@ impl IntoFuture for Create {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.send())
+    }
+}
+
+/// How an append creates its stream if that is missing.
+pub(crate) struct OrCreate {
+    create: Create,
+    headers: HeaderMap,
+}
+
+impl OrCreate {
+    pub fn new(create: &Create, stream: &StreamHandle) -> Result<Self> {
+        if create.stream.url != stream.url {
+            return Err(Error::invalid_input("or_create was given the settings of another stream"));
+        }
+        let mut headers = HeaderMap::new();
+        create.set_fork(&mut headers)?;
+        if create.closed || create.source.is_some() || !create.messages.is_empty() {
+            return Err(Error::invalid_input("or_create takes no first messages, close or fork"));
+        }
+        headers.insert(wire::CREATE, wire::TRUE);
+        create.set_lifetime(&mut headers)?;
+        // The writer's handle has the content type.
+        Ok(Self { create: Create { stream: stream.clone(), ..create.clone() }, headers })
+    }
+
+    /// Lets an append of messages with this `durability` create the stream.
+    ///
+    /// One header gives both the append's mode and the new stream's. If the two differ, this adds nothing,
+    /// and leaves the stream to [`create_separately`](Self::create_separately).
+    pub fn add_to(&self, headers: &mut HeaderMap, durability: Option<Durability>) {
+        if durability == self.create.durability {
+            headers.extend(self.headers.clone());
+        }
+    }
+
+    /// For an append that got 404, which also comes from a server that ignores `Stream-Create`.
+    pub async fn create_separately(&self) -> Result<()> {
+        match self.create.clone().await {
+            // A conflict is another writer's stream, whose settings are left alone.
+            Err(error) if error.kind() != ErrorKind::Conflict => Err(error.with_outcome(Outcome::NotStored)),
+            _ => Ok(()),
+        }
     }
 }

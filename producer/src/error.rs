@@ -49,7 +49,7 @@ pub enum ErrorKind {
     /// The stream does not exist: it never did, was deleted, or has expired.
     #[error("stream not found")]
     NotFound,
-    /// The stream is closed, and takes no more data.
+    /// The stream is closed, and takes no more data. [`Error::close_reason`] may say why.
     #[error("the stream is closed")]
     StreamClosed,
     /// The stream has another content type.
@@ -92,6 +92,12 @@ pub enum ErrorKind {
     /// to go on.
     #[error("the server has forgotten this producer")]
     ProducerExpired,
+    /// The [`request_key`](crate::Append::request_key) belongs to an earlier append that differs from this one.
+    #[error("the key was used for another append")]
+    IdempotencyConflict,
+    /// The server ignored an extension: it is an older Tailwater, or another server.
+    #[error("not supported by this server")]
+    Unsupported,
 }
 
 /// What became of the data of a write that failed.
@@ -168,6 +174,11 @@ impl Error {
         self.detail.facts.start_offset.as_ref()
     }
 
+    /// Why the stream was closed, which comes with `StreamClosed` if the close gave a reason.
+    pub fn close_reason(&self) -> Option<&str> {
+        self.detail.facts.close_reason.as_deref()
+    }
+
     /// The server's epoch for this producer id, which comes with `Fenced`.
     pub fn current_epoch(&self) -> Option<u64> {
         self.detail.facts.epoch
@@ -194,6 +205,16 @@ impl Error {
 
     pub(crate) fn protocol(reason: impl Into<String>) -> Self {
         Self::new(ErrorKind::Protocol, reason)
+    }
+
+    /// For a write that the server carried out without one of its headers.
+    pub(crate) fn ignored(reason: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, reason).with_outcome(Outcome::Unknown)
+    }
+
+    /// For what the headers of a successful answer show.
+    pub(crate) fn from_facts(kind: ErrorKind, facts: Facts) -> Self {
+        Detail { facts, ..Detail::new(kind, "") }.into_error()
     }
 
     pub(crate) fn facts(&self) -> &Facts {
@@ -227,6 +248,9 @@ impl fmt::Display for Error {
         write!(f, "{}", self.kind())?;
         if !self.reason().is_empty() {
             write!(f, ": {}", self.reason())?;
+        }
+        if let Some(reason) = self.close_reason() {
+            write!(f, " (close reason {reason:?})")?;
         }
         match (self.status(), self.code()) {
             (Some(status), Some(code)) => write!(f, " (HTTP {status} {code})"),

@@ -31,6 +31,6 @@ pub use offset::Offset;
 pub use producer::{Ack, Producer, ProducerBuilder, Progress, Ticket};
 pub use reader::{Batch, Read, ReadMode, Reader, Start};
 pub use retry::RetryPolicy;
-pub use stream::{StreamHandle, StreamInfo};
+pub use stream::{Closed, StreamHandle, StreamInfo};
 pub use webhook::WebhookKeys;
 pub use worker::{Work, Worker};

@@ -62,6 +62,12 @@ pub struct ListedStream {
     /// When it expires.
     #[serde(default, deserialize_with = "time")]
     pub expires_at: Option<SystemTime>,
+    /// Why it was closed, if the close gave a reason.
+    #[serde(default)]
+    pub close_reason: Option<String>,
+    /// How long it may go without an append before the server closes it.
+    #[serde(default, rename = "idle_close_seconds", deserialize_with = "seconds")]
+    pub idle_close: Option<Duration>,
 }
 
 impl List {

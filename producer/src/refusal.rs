@@ -49,6 +49,7 @@ fn kind_of_code(code: &str) -> Option<ErrorKind> {
         "STREAM_CLOSED" => ErrorKind::StreamClosed,
         "CONTENT_TYPE_MISMATCH" => ErrorKind::ContentTypeMismatch,
         "STREAM_EXISTS" | "SEQ_CONFLICT" => ErrorKind::Conflict,
+        "IDEMPOTENCY_CONFLICT" => ErrorKind::IdempotencyConflict,
         "UNAUTHORIZED" => ErrorKind::Unauthorized,
         "FORBIDDEN" => ErrorKind::Forbidden,
         "RATE_LIMITED" | "OVERLOADED" | "UNAVAILABLE" | "INTERNAL" => ErrorKind::Unavailable,

@@ -40,6 +40,20 @@ pub struct StreamInfo {
     pub expires_at: Option<SystemTime>,
     /// The default for its appends. Only Tailwater states it.
     pub durability: Option<Durability>,
+    /// Why it was closed, if the close gave a reason. The server's own is `idle`.
+    pub close_reason: Option<String>,
+    /// How long it may go without an append before the server closes it.
+    pub idle_close: Option<Duration>,
+}
+
+/// The answer to [`StreamHandle::close_with_reason`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Closed {
+    /// The final offset.
+    pub offset: Offset,
+    /// The reason that the stream has, which is that of its first close. `None` also from a server that keeps none.
+    pub reason: Option<String>,
 }
 
 impl StreamHandle {
@@ -74,9 +88,11 @@ impl StreamHandle {
             content_type: wire::text(headers, CONTENT_TYPE).unwrap_or("application/octet-stream").to_owned(),
             next_offset: facts.require_offset()?,
             closed: facts.closed,
-            ttl: wire::text(headers, wire::TTL).and_then(|ttl| ttl.parse().ok()).map(Duration::from_secs),
+            ttl: wire::seconds(headers, wire::TTL),
             expires_at: wire::text(headers, wire::EXPIRES_AT).and_then(wire::time),
             durability: facts.durability,
+            close_reason: facts.close_reason,
+            idle_close: wire::seconds(headers, wire::IDLE_CLOSE),
         })
     }
 
@@ -104,9 +120,17 @@ impl StreamHandle {
 
     /// Appends `message` unless this stream has taken one under `key` before, from any process.
     ///
-    /// This is [`append`](Self::append) with an [`idempotency_key`](Append::idempotency_key).
+    /// This is [`append`](Self::append) with an [`idempotency_key`](Append::idempotency_key). It drops
+    /// a different message under the same key without an error, which [`Append::request_key`] does not.
     pub fn append_once(&self, key: impl AsRef<[u8]>, message: Message) -> Append {
         self.append(message).idempotency_key(key)
+    }
+
+    /// Removes all that comes before `offset`. Await the result. A Tailwater extension.
+    ///
+    /// This is [`Append::trim_before`] with no messages, so it can be made conditional in the same way.
+    pub fn trim_before(&self, offset: impl Into<Offset>) -> Append {
+        self.append_all([]).trim_before(offset)
     }
 
     /// Starts an exactly-once producer. `id` names the writer, and stays the same when it restarts.
@@ -121,9 +145,19 @@ impl StreamHandle {
 
     /// Closes the stream for good, and returns its final offset. Closing it again is harmless.
     pub async fn close(&self) -> Result<Offset> {
+        Ok(self.send_close(None).await?.offset)
+    }
+
+    /// Like [`close`](Self::close), and tells readers and writers why. A Tailwater extension.
+    pub async fn close_with_reason(&self, reason: impl AsRef<str>) -> Result<Closed> {
+        self.send_close(Some(wire::reason_value(reason.as_ref())?)).await
+    }
+
+    async fn send_close(&self, reason: Option<HeaderValue>) -> Result<Closed> {
         let mut request = self.request(Method::POST);
-        request.headers.insert(wire::CLOSED, wire::TRUE);
-        self.transport.send_idempotent(&request).await?.facts().require_offset()
+        wire::set_closed(&mut request.headers, reason);
+        let facts = self.transport.send_idempotent(&request).await?.facts();
+        Ok(Closed { offset: facts.require_offset()?, reason: facts.close_reason })
     }
 
     /// Deletes the stream. One that does not exist gives [`ErrorKind::NotFound`].

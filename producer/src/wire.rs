@@ -8,17 +8,25 @@ use jiff::{SignedDuration, civil::DateTime, fmt::temporal::Pieces};
 use crate::{Durability, Error, Offset, Result};
 
 pub const CLOSED: HeaderName = HeaderName::from_static("stream-closed");
+pub const CLOSE_REASON: HeaderName = HeaderName::from_static("stream-close-reason");
+pub const CREATE: HeaderName = HeaderName::from_static("stream-create");
 pub const CURSOR: HeaderName = HeaderName::from_static("stream-cursor");
 pub const DURABILITY: HeaderName = HeaderName::from_static("stream-durability");
 pub const EXPIRES_AT: HeaderName = HeaderName::from_static("stream-expires-at");
+pub const FIRST_MESSAGE: HeaderName = HeaderName::from_static("stream-first-message");
+pub const FIRST_OFFSET: HeaderName = HeaderName::from_static("stream-first-offset");
 pub const FORKED_FROM: HeaderName = HeaderName::from_static("stream-forked-from");
 pub const FORK_OFFSET: HeaderName = HeaderName::from_static("stream-fork-offset");
 pub const FORK_SUB_OFFSET: HeaderName = HeaderName::from_static("stream-fork-sub-offset");
 pub const GAP: HeaderName = HeaderName::from_static("stream-gap");
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub const IDLE_CLOSE: HeaderName = HeaderName::from_static("stream-idle-close");
 pub const NEXT_OFFSET: HeaderName = HeaderName::from_static("stream-next-offset");
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 pub const SSE_ENCODING: HeaderName = HeaderName::from_static("stream-sse-data-encoding");
 pub const START_OFFSET: HeaderName = HeaderName::from_static("stream-start-offset");
 pub const STREAM_SEQ: HeaderName = HeaderName::from_static("stream-seq");
+pub const TRIM_BEFORE: HeaderName = HeaderName::from_static("stream-trim-before");
 pub const TTL: HeaderName = HeaderName::from_static("stream-ttl");
 pub const UP_TO_DATE: HeaderName = HeaderName::from_static("stream-up-to-date");
 pub const PRODUCER_ID: HeaderName = HeaderName::from_static("producer-id");
@@ -38,6 +46,7 @@ pub struct Facts {
     pub next_offset: Option<Offset>,
     pub start_offset: Option<Offset>,
     pub closed: bool,
+    pub close_reason: Option<String>,
     pub durability: Option<Durability>,
     pub epoch: Option<u64>,
     /// The highest seq stored in `epoch`.
@@ -55,6 +64,7 @@ impl Facts {
             next_offset: text(headers, NEXT_OFFSET).map(Offset::from),
             start_offset: text(headers, START_OFFSET).map(Offset::from),
             closed: flag(headers, CLOSED),
+            close_reason: close_reason(headers),
             durability: text(headers, DURABILITY).and_then(|mode| mode.parse().ok()),
             epoch: number(PRODUCER_EPOCH),
             highest_seq: number(PRODUCER_SEQ),
@@ -75,6 +85,21 @@ pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 
 pub fn flag(headers: &HeaderMap, name: HeaderName) -> bool {
     text(headers, name).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+}
+
+pub fn seconds(headers: &HeaderMap, name: HeaderName) -> Option<Duration> {
+    text(headers, name)?.parse().ok().map(Duration::from_secs)
+}
+
+/// Rounds up, so that nothing happens sooner than was asked.
+pub fn seconds_value(duration: Duration) -> HeaderValue {
+    duration.as_secs().saturating_add((duration.subsec_nanos() > 0).into()).into()
+}
+
+/// Unlike the other headers, it is UTF-8.
+fn close_reason(headers: &HeaderMap) -> Option<String> {
+    let reason = headers.get(CLOSE_REASON).filter(|reason| !reason.is_empty())?;
+    Some(String::from_utf8_lossy(reason.as_bytes()).into_owned())
 }
 
 /// Times go through calendar dates, since jiff's timestamps end a day before the year 9999 does.
@@ -104,6 +129,23 @@ pub fn set_producer(headers: &mut HeaderMap, id: HeaderValue, epoch: u64, seq: u
     headers.insert(PRODUCER_ID, id);
     headers.insert(PRODUCER_EPOCH, epoch.into());
     headers.insert(PRODUCER_SEQ, seq.into());
+}
+
+pub fn set_closed(headers: &mut HeaderMap, reason: Option<HeaderValue>) {
+    headers.insert(CLOSED, TRUE);
+    headers.extend(reason.map(|reason| (CLOSE_REASON, reason)));
+}
+
+pub fn reason_value(reason: &str) -> Result<HeaderValue> {
+    utf8_value("the close reason", reason)
+}
+
+/// Unlike [`value`], it takes any UTF-8, but no tab.
+pub fn utf8_value(what: &str, text: &str) -> Result<HeaderValue> {
+    let is_valid = !text.is_empty() && text.trim() == text && !text.contains(char::is_control);
+    HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| is_valid).ok_or_else(|| {
+        Error::invalid_input(format!("{what} is empty, has spaces at an end, or has a control character"))
+    })
 }
 
 /// Makes a header value of the caller's text. HTTP would drop spaces at its ends, and so change it.

@@ -3,8 +3,8 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
-use tailwater_conformance::{Process, javascript, within};
-use tailwater_producer::{Client, Message, Read, RetryPolicy, StreamHandle};
+use tailwater_conformance::{Deployment, Process, javascript, within};
+use tailwater_producer::{Client, Message, Read, ReadMode, RetryPolicy, StreamHandle};
 
 /// Runs each `async fn(&Server)` as one test on each server.
 macro_rules! on_both_servers {
@@ -66,6 +66,13 @@ pub fn client(url: &str) -> Client {
         RetryPolicy::default().initial_delay(Duration::from_millis(1)).max_delay(Duration::from_millis(20));
     Client::builder(url).retry(retry).build().unwrap()
 }
+
+/// The stream at `path` through each of two nodes, if the set-up has two.
+pub fn on_two_nodes(server: &Deployment, path: &str) -> [StreamHandle; 2] {
+    [0, 1].map(|index| client(server.node(index).url()).stream(path).unwrap())
+}
+
+pub const MODES: [ReadMode; 3] = [ReadMode::CatchUp, ReadMode::LongPoll, ReadMode::Sse];
 
 pub fn number(value: u32) -> Message {
     Message::json(&value).unwrap()

@@ -6,7 +6,7 @@ use super::{
     driver::{Driver, Shared},
     machine::{Machine, Settings},
 };
-use crate::{Error, Result, StreamHandle, append::ONCE_PREFIX, wire};
+use crate::{Create, Error, Result, StreamHandle, append::ONCE_PREFIX, create::OrCreate, wire};
 
 const MAX_BUFFER_BYTES: usize = if usize::BITS < 64 { 1 << 28 } else { u32::MAX as usize };
 
@@ -16,6 +16,7 @@ const MAX_BUFFER_BYTES: usize = if usize::BITS < 64 { 1 << 28 } else { u32::MAX 
 pub struct ProducerBuilder {
     stream: StreamHandle,
     id: String,
+    create: Option<Create>,
     settings: Settings,
     linger: Duration,
     max_batch_bytes: usize,
@@ -30,6 +31,7 @@ impl ProducerBuilder {
         Self {
             stream,
             id,
+            create: None,
             settings: Settings { epoch: None, max_in_flight: 5, deadline: Duration::from_secs(120), retry },
             linger: Duration::from_millis(5),
             max_batch_bytes: 1 << 20,
@@ -47,6 +49,13 @@ impl ProducerBuilder {
     /// [`EpochReused`](crate::ErrorKind::EpochReused).
     pub fn epoch(mut self, epoch: u64) -> Self {
         self.settings.epoch = Some(epoch);
+        self
+    }
+
+    /// Creates the stream with the first batch if it is missing, as [`Append::or_create`](crate::Append::or_create)
+    /// does. A stream that is deleted after that batch is not created again.
+    pub fn or_create(mut self, create: Create) -> Self {
+        self.create = Some(create);
         self
     }
 
@@ -107,12 +116,13 @@ impl ProducerBuilder {
         self.check()?;
         let id = wire::value("the producer id", &self.id)?;
         let (content_type, framing) = self.stream.write_format()?;
+        let create = self.create.map(|create| OrCreate::new(&create, &self.stream)).transpose()?;
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| Error::invalid_input("a producer must be built inside a Tokio runtime"))?;
         let batcher = Batcher::new(framing, self.max_batch_bytes, self.linger);
         let machine = Machine::new(batcher, self.settings, random_seed()?);
         let shared = Arc::new(Shared::new(machine, self.buffer_bytes));
-        runtime.spawn(Driver { shared: shared.clone(), stream: self.stream, id, content_type }.run());
+        runtime.spawn(Driver { shared: shared.clone(), stream: self.stream, id, content_type, create }.run());
         Ok(Producer(Arc::new(Handle {
             shared,
             id: self.id,

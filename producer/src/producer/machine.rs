@@ -123,6 +123,11 @@ impl Machine {
         self.failure.as_ref()
     }
 
+    /// Whether every batch that was sent has its verdict, so that no answer will bring news.
+    pub fn is_idle(&self) -> bool {
+        self.window.is_empty()
+    }
+
     /// Every batch gets one verdict, in the order of their seqs.
     pub fn next_verdict(&mut self) -> Option<Result<Ack>> {
         self.verdicts.pop_front()

@@ -1,6 +1,7 @@
 mod batcher;
 mod builder;
 mod driver;
+mod idle_check;
 mod machine;
 #[cfg(test)]
 mod simulation;
@@ -10,11 +11,12 @@ use std::{fmt, sync::Arc};
 
 pub use builder::ProducerBuilder;
 use driver::Shared;
+use http::HeaderValue;
 use serde::Serialize;
 pub use ticket::{Ack, Progress, Ticket};
 use tokio::sync::{SemaphorePermit, TryAcquireError};
 
-use crate::{Error, ErrorKind, Message, Outcome, Result, message::Framing};
+use crate::{Error, ErrorKind, Message, Outcome, Result, message::Framing, wire};
 
 /// Stands for a message's bookkeeping, so that tiny messages cannot hold much more memory than the buffer.
 const MESSAGE_OVERHEAD: usize = 64;
@@ -101,6 +103,46 @@ impl Producer {
     ///
     /// Cancel safe: the close goes on, and the same call again gives its result.
     pub async fn close_stream(&self, last: Option<Message>) -> Result<Ack> {
+        self.send_close(last, None).await
+    }
+
+    /// Like [`close_stream`](Self::close_stream), and tells readers and writers why. The reason of the
+    /// stream's first close stays. A Tailwater extension.
+    pub async fn close_stream_with_reason(
+        &self,
+        last: Option<Message>,
+        reason: impl AsRef<str>,
+    ) -> Result<Ack> {
+        self.send_close(last, Some(wire::reason_value(reason.as_ref())?)).await
+    }
+
+    /// Waits until the producer can take no more messages, and says why. Use it to stop the work that feeds it.
+    ///
+    /// | Kind | Cause |
+    /// |---|---|
+    /// | [`StreamClosed`](ErrorKind::StreamClosed) | anyone closed the stream; see [`Error::close_reason`] |
+    /// | [`Fenced`](ErrorKind::Fenced) | a newer producer took the id |
+    /// | [`NotFound`](ErrorKind::NotFound) | the stream was deleted, or has expired |
+    /// | [`ProducerClosed`](ErrorKind::ProducerClosed) | [`close`](Self::close) has finished |
+    /// | any other | the failure that stopped it |
+    ///
+    /// While the producer writes, its answers tell it. While it is idle and this is awaited, it asks the server
+    /// twice a second, however many wait. If that fails, it goes on asking. Only Tailwater reports fencing
+    /// to an idle producer, and answers one whose token may not read.
+    ///
+    /// The fate of messages is told by their tickets and by [`flush`](Self::flush), not by this error.
+    ///
+    /// Cancel safe, and cheap enough to call anew in each round of a `select!`.
+    pub async fn stopped(&self) -> Error {
+        let shared = &self.0.shared;
+        let mut stop = shared.stop.subscribe();
+        shared.wake.notify_one();
+        let cause = stop.wait_for(Option::is_some).await;
+        cause.ok().and_then(|cause| cause.clone()).unwrap_or_else(ticket::abandoned)
+    }
+
+    async fn send_close(&self, last: Option<Message>, reason: Option<HeaderValue>) -> Result<Ack> {
+        let only_closes = last.is_none();
         last.as_ref().map(|message| self.room_for(message)).transpose()?;
         let ticket = {
             let shared = &self.0.shared;
@@ -112,6 +154,7 @@ impl Producer {
                     let placed = state.machine.batcher.push_close(last.as_ref());
                     let ticket = state.ledger.record(placed.seq, last.is_some().into(), 0);
                     state.stream_close = Some((last, ticket.clone()));
+                    state.close_reason = reason;
                     shared.close(&mut state);
                     Ok(ticket)
                 }
@@ -119,6 +162,9 @@ impl Producer {
         };
         match ticket {
             Ok(ticket) => self.wait_for_all(ticket).await,
+            Err(refusal) if only_closes && refusal.kind() == ErrorKind::StreamClosed => {
+                self.flush().await.map(|()| Ack { offset: refusal.next_offset().cloned() })
+            }
             Err(refusal) => self.flush().await.and(Err(refusal)),
         }
     }

@@ -5,7 +5,8 @@ mod sse;
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -32,6 +33,15 @@ pub enum Start {
     Offset(Offset),
     /// This many durable messages before the tail of a JSON stream. A Tailwater extension.
     Last(u64),
+    /// At the durable message of a JSON stream with this number. The first is 0. A Tailwater extension.
+    Message(u64),
+    /// At the first durable data committed at this time or later, or else at the tail. A Tailwater extension.
+    Since(SystemTime),
+    /// This many durable messages before an offset of a JSON stream. A Tailwater extension.
+    ///
+    /// The read is one batch, which ends at that offset, and cannot be live. A limit leaves out the oldest
+    /// messages. For older ones, read before its [`first_offset`](Batch::first_offset).
+    LastBefore(u64, Offset),
 }
 
 impl From<Offset> for Start {
@@ -62,7 +72,8 @@ pub enum ReadMode {
 
 /// Data that was read, and where to resume after it.
 ///
-/// The data is empty when there is only news: the first offset, the tail reached, a gap or the close.
+/// The data is empty when there is only news: the first offset, the tail reached, a gap, the close, or
+/// an offset past messages that do not [match](Read::matching).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Batch<T> {
@@ -76,15 +87,40 @@ pub struct Batch<T> {
     pub closed: bool,
     /// Whether ephemeral or trimmed data since the last batch was gone before it could be read.
     pub gap: bool,
+    /// With `closed`, why the stream was closed, if the close gave a reason. The server's own is `idle`.
+    pub close_reason: Option<String>,
+    /// Where this batch begins. For a read's first batch, only Tailwater states it.
+    pub first_offset: Option<Offset>,
+    /// The number of its first durable JSON message. Only Tailwater states it, and not in a live SSE
+    /// event or with [`matching`](Read::matching).
+    pub first_message: Option<u64>,
 }
 
-/// The settings of a read. Finish with [`bytes`](Self::bytes) or [`json`](Self::json).
+impl<T> Batch<T> {
+    fn decode<U>(self, decode: fn(T) -> Result<U>) -> Result<Batch<U>> {
+        let Self { data, offset, up_to_date, closed, gap, close_reason, first_offset, first_message } = self;
+        Ok(Batch {
+            data: decode(data)?,
+            offset,
+            up_to_date,
+            closed,
+            gap,
+            close_reason,
+            first_offset,
+            first_message,
+        })
+    }
+}
+
+/// The settings of a read. Finish with [`bytes`](Self::bytes), [`json`](Self::json) or
+/// [`json_results`](Self::json_results).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Read {
     stream: StreamHandle,
     start: Start,
     mode: ReadMode,
+    matching: Option<String>,
     limit: Option<u64>,
     max_bytes: Option<u64>,
     max_event_bytes: usize,
@@ -97,6 +133,7 @@ impl Read {
             stream,
             start: Start::default(),
             mode: ReadMode::default(),
+            matching: None,
             limit: None,
             max_bytes: None,
             max_event_bytes: 32 << 20,
@@ -113,6 +150,16 @@ impl Read {
     /// Whether to end at the tail, which is the default, or how to follow it.
     pub fn mode(mut self, mode: ReadMode) -> Self {
         self.mode = mode;
+        self
+    }
+
+    /// Reads only the JSON messages that have all the top-level fields of `object`, with equal values.
+    /// Give it as JSON text or as a `serde_json::Value`.
+    ///
+    /// A Tailwater extension. A server that would send every message gives
+    /// [`Unsupported`](crate::ErrorKind::Unsupported).
+    pub fn matching(mut self, object: impl fmt::Display) -> Self {
+        self.matching = Some(object.to_string());
         self
     }
 
@@ -147,20 +194,25 @@ impl Read {
 
     /// Reads the messages of a JSON stream. `Box<serde_json::value::RawValue>` keeps their text as it is.
     ///
-    /// A message that does not fit `T` ends the read with [`Decode`](crate::ErrorKind::Decode).
+    /// A message that does not fit `T` ends the read with [`Decode`](crate::ErrorKind::Decode). To go on past
+    /// it, use [`json_results`](Self::json_results).
     pub fn json<T: DeserializeOwned + Send + 'static>(self) -> Reader<Vec<T>> {
         self.reader(Content::into_messages)
+    }
+
+    /// Like [`json`](Self::json), with a result for each message. One that does not fit `T` is a
+    /// [`Decode`](crate::ErrorKind::Decode) error in its place, and the read goes on.
+    pub fn json_results<T: DeserializeOwned + Send + 'static>(self) -> Reader<Vec<Result<T>>> {
+        self.reader(Content::into_results)
     }
 
     fn reader<T: Send + 'static>(self, decode: fn(Content) -> Result<T>) -> Reader<T> {
         let url = self.stream.url.clone();
         let batches = stream::try_unfold(Session::new(self), move |mut session| async move {
-            let Some(Batch { data, offset, up_to_date, closed, gap }) = session.next().await? else {
-                return Ok(None);
-            };
-            Ok(Some((Batch { data: decode(data)?, offset, up_to_date, closed, gap }, session)))
+            let Some(batch) = session.next().await? else { return Ok(None) };
+            Ok(Some((batch.decode(decode)?, session)))
         });
-        Reader(batches.map_err(move |error: Error| error.at(&url)).boxed().fuse())
+        Reader { batches: batches.map_err(move |error: Error| error.at(&url)).boxed().fuse(), failure: None }
     }
 }
 
@@ -170,12 +222,17 @@ impl Read {
 /// and is the last item. Waiting for the next batch is cancel safe. Dropping the reader releases its
 /// connection.
 #[must_use = "nothing is read until this is polled"]
-pub struct Reader<T>(stream::Fuse<BoxStream<'static, Result<Batch<T>>>>);
+pub struct Reader<T> {
+    batches: stream::Fuse<BoxStream<'static, Result<Batch<T>>>>,
+    failure: Option<Error>,
+}
 
 impl<T> Reader<T> {
-    /// The next batch, or `None` at the end. This saves importing `TryStreamExt`.
+    /// The next batch, or `None` at the end.
+    ///
+    /// After an error, every call gives that error again, so `None` always means that all was read.
     pub async fn next_batch(&mut self) -> Result<Option<Batch<T>>> {
-        self.0.next().await.transpose()
+        self.next().await.or_else(|| self.failure.clone().map(Err)).transpose()
     }
 }
 
@@ -183,13 +240,17 @@ impl<T> Stream for Reader<T> {
     type Item = Result<Batch<T>>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_next_unpin(context)
+        let item = ready!(self.batches.poll_next_unpin(context));
+        if let Some(Err(error)) = &item {
+            self.failure = Some(error.clone());
+        }
+        Poll::Ready(item)
     }
 }
 
 impl<T> FusedStream for Reader<T> {
     fn is_terminated(&self) -> bool {
-        self.0.is_terminated()
+        self.batches.is_terminated()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What one response, or the events up to one SSE control event, brought.
 
 use bytes::Bytes;
+use http::{StatusCode, header::CONTENT_LENGTH};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
@@ -20,21 +21,34 @@ pub struct Page {
     pub up_to_date: bool,
     pub closed: bool,
     pub gap: bool,
+    pub close_reason: Option<String>,
+    pub first_offset: Option<Offset>,
+    pub first_message: Option<u64>,
 }
 
 impl Page {
     pub async fn read(mut response: Response, max_bytes: usize) -> Result<Self> {
         let facts = response.facts();
         let offset = facts.require_offset()?;
-        let parts = vec![response.body(max_bytes).await?];
+        let body = response.body(max_bytes).await?;
         let headers = response.headers();
+        let first_offset = wire::text(headers, wire::FIRST_OFFSET).map(Offset::from);
+        // The gzip decoder notices every cut but one before the first byte, which a proxy can pass on as an end.
+        let has_data = response.status() == StatusCode::OK
+            && first_offset.as_ref().is_some_and(|first| *first != offset);
+        if has_data && body.is_empty() && !headers.contains_key(CONTENT_LENGTH) {
+            return Err(Error::new(ErrorKind::Connection, "a page ended before its first byte"));
+        }
         Ok(Self {
-            parts,
+            parts: vec![body],
             offset,
             cursor: wire::text(headers, wire::CURSOR).map(str::to_owned),
             up_to_date: wire::flag(headers, wire::UP_TO_DATE),
             closed: facts.closed,
             gap: wire::flag(headers, wire::GAP),
+            close_reason: facts.close_reason,
+            first_offset,
+            first_message: wire::text(headers, wire::FIRST_MESSAGE).and_then(|number| number.parse().ok()),
         })
     }
 }
@@ -79,22 +93,38 @@ impl Content {
     }
 
     pub fn into_messages<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        if self.framing != Framing::JsonArray {
-            return Err(Error::new(
-                ErrorKind::ContentTypeMismatch,
-                "the stream is not JSON: read it as bytes",
-            ));
-        }
         let mut messages = Vec::new();
-        for part in &self.parts {
-            messages.append(&mut parse(part)?);
+        for array in self.json_arrays()? {
+            messages.append(&mut parse(array)?);
         }
         Ok(messages)
+    }
+
+    pub fn into_results<T: DeserializeOwned>(self) -> Result<Vec<Result<T>>> {
+        let mut results = Vec::new();
+        for array in self.json_arrays()? {
+            let messages = parse::<&RawValue>(array)?.into_iter();
+            results.extend(messages.map(|message| serde_json::from_str(message.get()).map_err(undecodable)));
+        }
+        Ok(results)
+    }
+
+    fn json_arrays(&self) -> Result<&[Bytes]> {
+        match self.framing {
+            Framing::JsonArray => Ok(&self.parts),
+            Framing::Concatenated => {
+                Err(Error::new(ErrorKind::ContentTypeMismatch, "the stream is not JSON: read it as bytes"))
+            }
+        }
     }
 }
 
 fn parse<'a, T: serde::Deserialize<'a>>(array: &'a [u8]) -> Result<Vec<T>> {
-    serde_json::from_slice(array).map_err(|error| Error::new(ErrorKind::Decode, error.to_string()))
+    serde_json::from_slice(array).map_err(undecodable)
+}
+
+fn undecodable(error: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Decode, error.to_string())
 }
 
 #[cfg(test)]

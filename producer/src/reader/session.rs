@@ -4,7 +4,7 @@ use std::{cmp::Ordering, mem, time::Duration};
 
 use http::{
     HeaderValue, Method,
-    header::{ACCEPT, CONTENT_TYPE},
+    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE},
 };
 use tokio::time::Instant;
 
@@ -101,9 +101,10 @@ impl Session {
             }
             self.not_before = Some(Instant::now() + EMPTY_ROUND);
         }
-        let response = self.read.stream.transport.send(&self.request()).await?;
+        let response = self.read.stream.transport.send(&self.request()?).await?;
         let content_type = wire::text(response.headers(), CONTENT_TYPE).unwrap_or_default();
         if !self.live {
+            self.check_understood(&response)?;
             self.framing = if content_type.is_empty() { self.framing } else { Framing::of(content_type) };
         } else if self.read.mode == ReadMode::Sse {
             if !content_type.to_ascii_lowercase().starts_with("text/event-stream") {
@@ -132,15 +133,41 @@ impl Session {
         Ok(None)
     }
 
-    fn request(&self) -> Request {
+    /// A server that ignores these parameters would send other messages than were asked for. One that
+    /// knows them says where each page begins.
+    fn check_understood(&self, response: &Response) -> Result<()> {
+        let feature = match self.read.start {
+            _ if response.headers().contains_key(wire::FIRST_OFFSET) => return Ok(()),
+            Start::Message(_) => "start at a message's number",
+            Start::Since(_) => "start at a time",
+            Start::LastBefore(..) => "read the messages before an offset",
+            _ if self.read.matching.is_some() => "match messages",
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unsupported, format!("it cannot {feature}")))
+    }
+
+    fn request(&self) -> Result<Request> {
         let mut request = self.read.stream.request(Method::GET);
         let query = &mut request.query;
-        query.push(match &self.read.start {
-            Start::Beginning => ("offset", "-1".to_owned()),
-            Start::Now => ("offset", "now".to_owned()),
-            Start::Offset(offset) => ("offset", offset.to_string()),
-            Start::Last(count) => ("last", count.to_string()),
-        });
+        match &self.read.start {
+            Start::Beginning => query.push(("offset", "-1".to_owned())),
+            Start::Now => query.push(("offset", "now".to_owned())),
+            Start::Offset(offset) => query.push(("offset", offset.to_string())),
+            Start::Last(count) => query.push(("last", count.to_string())),
+            Start::Message(number) => query.push(("from-message", number.to_string())),
+            Start::Since(time) => {
+                let time = wire::time_text(*time);
+                query.push(("since", time.ok_or_else(|| Error::invalid_input("the time is out of range"))?));
+            }
+            Start::LastBefore(..) if self.read.mode != ReadMode::CatchUp => {
+                return Err(Error::invalid_input("a read of the messages before an offset cannot be live"));
+            }
+            Start::LastBefore(count, offset) => {
+                query.extend([("last", count.to_string()), ("before", offset.to_string())]);
+            }
+        }
+        query.extend(self.read.matching.clone().map(|object| ("match", object)));
         query.extend(self.read.limit.map(|limit| ("limit", limit.to_string())));
         query.extend(self.read.max_bytes.map(|bytes| ("max-bytes", bytes.to_string())));
         if self.live {
@@ -149,12 +176,14 @@ impl Session {
             query.extend(self.cursor.clone().map(|cursor| ("cursor", cursor)));
             if sse {
                 request.headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+                // A proxy that compresses would hold events back.
+                request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
                 // SSE text cannot carry a CR. Asked like this, Tailwater sends any stream's exact bytes.
                 query.extend((self.framing != Framing::JsonArray).then(|| ("encoding", "base64".to_owned())));
             }
             request.live = true;
         }
-        request
+        Ok(request)
     }
 
     /// Gives the batch to deliver, if the page has news. Fails if the page should have moved on and did not.
@@ -173,9 +202,11 @@ impl Session {
         self.retries.reset();
         self.reauthorizing = false;
         self.cursor = page.cursor.or(self.cursor.take());
-        self.read.start = Start::Offset(offset.clone());
+        let start = mem::replace(&mut self.read.start, Start::Offset(offset.clone()));
         self.live |= up_to_date || !moved;
-        self.finished = closed || (up_to_date && self.read.mode == ReadMode::CatchUp);
+        self.finished = closed
+            || (up_to_date && self.read.mode == ReadMode::CatchUp)
+            || matches!(start, Start::LastBefore(..));
         if self.finished {
             self.connection = None;
         }
@@ -188,8 +219,13 @@ impl Session {
         if !(moved || closed || gap || (up_to_date && !told_tail) || self.told.is_none()) {
             return Ok(None);
         }
+        let first_offset = match start {
+            Start::Offset(previous) if self.told.is_some() => page.first_offset.or(Some(previous)),
+            _ => page.first_offset,
+        };
         self.told = Some((up_to_date || told_tail, gap || told_gap));
-        Ok(Some(Batch { data, offset, up_to_date, closed, gap }))
+        let Page { close_reason, first_message, .. } = page;
+        Ok(Some(Batch { data, offset, up_to_date, closed, gap, close_reason, first_offset, first_message }))
     }
 }
 

@@ -21,6 +21,7 @@ struct Control {
     up_to_date: Option<bool>,
     stream_closed: Option<bool>,
     stream_gap: Option<bool>,
+    close_reason: Option<String>,
 }
 
 pub struct Events {
@@ -129,6 +130,9 @@ impl Events {
             up_to_date: control.up_to_date == Some(true),
             closed: control.stream_closed == Some(true),
             gap: control.stream_gap == Some(true),
+            close_reason: control.close_reason,
+            first_offset: None,
+            first_message: None,
         })
     }
 }

@@ -128,12 +128,12 @@ impl Call {
     /// Sends a head without a length, so that the body ends when the call is dropped.
     pub async fn begin(&mut self, status: u16, headers: &[(&str, &str)]) {
         let fields: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        self.write(&format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{fields}\r\n")).await;
+        self.write(format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{fields}\r\n")).await;
     }
 
-    pub async fn write(&mut self, text: &str) {
+    pub async fn write(&mut self, data: impl AsRef<[u8]>) {
         // The client may have hung up, which some tests intend.
-        let _ = self.socket.write_all(text.as_bytes()).await;
+        let _ = self.socket.write_all(data.as_ref()).await;
     }
 
     pub async fn reply(mut self, status: u16, headers: &[(&str, &str)], body: &str) {

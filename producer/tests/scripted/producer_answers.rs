@@ -7,7 +7,7 @@ use tailwater_producer::{ErrorKind, Outcome, Producer, Ticket};
 use crate::mock::{Mock, PROBE_SEQ, number, soon};
 
 /// A producer with one message to a batch, whose batch 0 is stored.
-async fn claimed(mock: &Mock) -> Producer {
+pub async fn claimed(mock: &Mock) -> Producer {
     let producer = mock.stream().producer("p").max_batch_bytes(1).build().unwrap();
     let ticket = producer.try_append(number(0)).unwrap();
     mock.probe().await;

@@ -31,7 +31,7 @@ async fn sse(mock: &Mock, query: &str, events: &[String]) -> Call {
     let mut call = mock.next().await;
     assert_eq!(call.query(), query);
     call.begin(200, &[("content-type", "text/event-stream")]).await;
-    call.write(&events.concat()).await;
+    call.write(events.concat()).await;
     call
 }
 
@@ -161,7 +161,7 @@ async fn waiting_can_be_cancelled_and_dropping_releases_the_connection() {
     let events = [data("[1]"), control("1", ""), data("[2]")];
     let (_, mut call) = tokio::join!(reader.next(), sse(&mock, "offset=0&live=sse", &events));
     assert!(reader.next_batch().now_or_never().is_none());
-    call.write(&control("2", "")).await;
+    call.write(control("2", "")).await;
     assert_eq!(soon(reader.next_batch()).await.unwrap().unwrap().data, [2]);
     drop(reader);
     call.hung_up().await;
