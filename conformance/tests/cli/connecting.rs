@@ -101,8 +101,20 @@ async fn another_server_works_but_is_not_asked_for_what_it_would_ignore() {
     let empty = shell.run("create s --durability ephemeral").await.exits(0).says("had no effect");
     shell.output("append s 1").await;
     let conditional = format!("append s 9 --if-match {}", empty.text().trim());
-    for command in [&conditional, "append s 9 --durability ephemeral", "tail s -n 1", "read s --limit 1"] {
+    for command in [
+        &conditional,
+        "append s 9 --durability ephemeral",
+        "append s 9 --request-key k",
+        "append s 9 --trim-before now",
+        "tail s -n 1",
+        "read s --limit 1",
+        "read s --match {}",
+        "compact s",
+    ] {
         shell.run(command).await.exits(2).says("needs a Tailwater server");
+    }
+    for command in ["read s --since 2020-01-01T00:00:00Z", "trim s --before now"] {
+        shell.run(command).await.exits(2).says("not supported by this server");
     }
     shell.run("list").await.exits(2).says("no listing");
     shell.pipe("2\n3\n", "append s --close").await.exits(0);

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::shell::{Running, Shell, numbers, start, start_with};
 
 /// An `append` whose first line is stored, and whose input is still open.
-async fn appending(node: &Node, shell: &Shell, line: &str) -> Running {
+pub async fn appending(node: &Node, shell: &Shell, line: &str) -> Running {
     let stream = node.create("s", JSON).await;
     let mut append = shell.spawn(line);
     append.write("1\n").await;
@@ -172,7 +172,12 @@ async fn a_forgotten_producer_goes_on_where_that_is_safe_and_otherwise_names_the
         match meanwhile {
             Nothing => {}
             AnotherWrites => drop(stream.append("0").await),
-            Recreated => drop((stream.delete().await.expect(204), stream.put().await.expect(201))),
+            Recreated => {
+                // Or it might notice that the stream is missing.
+                append.signal(Signal::STOP);
+                drop((stream.delete().await.expect(204), stream.put().await.expect(201)));
+                append.signal(Signal::CONT);
+            }
         }
         append.write("2\n").await;
         let ended = append.finish().await;

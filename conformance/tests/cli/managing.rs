@@ -35,7 +35,7 @@ async fn a_stream_goes_from_create_to_delete(setup: Setup) {
     }
 }
 
-async fn info(shell: &Shell, stream: &str) -> Value {
+pub async fn info(shell: &Shell, stream: &str) -> Value {
     serde_json::from_str(&shell.output(&format!("info --json {stream}")).await).unwrap()
 }
 

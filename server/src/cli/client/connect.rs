@@ -1,12 +1,12 @@
 //! Which server and stream a command means, and how it reaches them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use tailwater_producer::{Client, RetryPolicy, StreamHandle, StreamInfo};
 
 use super::failure::{Exit, Failure, Result};
-use crate::model::ContentType;
+use crate::model::rfc3339;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:4437";
 
@@ -95,8 +95,11 @@ pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
-pub fn is_json(content_type: &str) -> bool {
-    ContentType::media_type(content_type) == Some(mime::APPLICATION_JSON)
+pub fn time(text: &str) -> Result<SystemTime, &'static str> {
+    // Any time before 1970 means the same.
+    let time =
+        rfc3339::parse(text).map(|time| SystemTime::UNIX_EPOCH + Duration::from_micros(time.max(0) as u64));
+    time.ok_or("expected a date and time with its zone, such as 2030-01-31T12:00:00Z")
 }
 
 /// Only Tailwater states a stream's mode.

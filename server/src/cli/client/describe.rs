@@ -43,6 +43,8 @@ impl Info {
                 "closed": info.closed,
                 "ttl_seconds": info.ttl.map(|ttl| ttl.as_secs()),
                 "expires_at": info.expires_at.and_then(time),
+                "close_reason": info.close_reason,
+                "idle_close_seconds": info.idle_close.map(|idle| idle.as_secs()),
             });
             return print(format!("{object}\n")).await;
         }
@@ -52,6 +54,8 @@ impl Info {
             ("durability", info.durability.map(|mode| mode.to_string())),
             ("next offset", Some(info.next_offset.to_string())),
             ("state", Some(state(info.closed).to_owned())),
+            ("close reason", info.close_reason.as_deref().map(printable)),
+            ("idle close", info.idle_close.map(|idle| format!("after {}", humantime::format_duration(idle)))),
             ("expires", expiry(info.ttl, info.expires_at)),
         ];
         let lines = rows.into_iter().filter_map(|(name, value)| Some(format!("{name:<14}{}\n", value?)));
@@ -120,6 +124,8 @@ impl List {
                 "closed": stream.closed,
                 "ttl_seconds": stream.ttl.map(|ttl| ttl.as_secs()),
                 "expires_at": stream.expires_at.and_then(time),
+                "close_reason": stream.close_reason,
+                "idle_close_seconds": stream.idle_close.map(|idle| idle.as_secs()),
             });
             return object.to_string();
         }

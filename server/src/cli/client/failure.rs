@@ -79,11 +79,11 @@ impl From<Error> for Failure {
 fn exit_for(error: &Error) -> Exit {
     use ErrorKind::*;
     match (error.kind(), error.code()) {
-        (InvalidInput, _) | (_, Some("INVALID_OFFSET")) => Exit::Usage,
+        (InvalidInput | Unsupported, _) | (_, Some("INVALID_OFFSET" | "INVALID_QUERY")) => Exit::Usage,
         (InvalidMessage, _) | (_, Some("INVALID_JSON")) => Exit::BadMessage,
         (TooLarge, _) if error.status().is_some() => Exit::BadMessage,
         (NotFound, _) => Exit::NotFound,
-        (StreamClosed | ContentTypeMismatch | Conflict | Fenced, _) => Exit::Conflict,
+        (StreamClosed | ContentTypeMismatch | Conflict | IdempotencyConflict | Fenced, _) => Exit::Conflict,
         (OffsetMismatch, _) => Exit::OffsetMismatch,
         (OffsetGone, _) => Exit::OffsetGone,
         (Unauthorized | Forbidden, _) => Exit::Denied,

@@ -4,6 +4,7 @@
 
 mod append;
 mod checkpoint;
+mod compact;
 mod connect;
 mod describe;
 mod failure;
@@ -29,6 +30,10 @@ pub(super) enum Command {
     Info(describe::Info),
     /// Close a stream for good, and print its final offset
     Close(manage::Close),
+    /// Remove the data before an offset, and print the earliest offset kept
+    Trim(manage::Trim),
+    /// Replace a State Protocol stream's history with the latest state of each key
+    Compact(compact::Compact),
     /// Delete a stream and its data
     Delete(manage::Delete),
     /// List streams in the order of their paths
@@ -44,6 +49,8 @@ impl Command {
             Self::Tail(command) => command.run().await,
             Self::Info(command) => command.run().await,
             Self::Close(command) => command.run().await,
+            Self::Trim(command) => command.run().await,
+            Self::Compact(command) => command.run().await,
             Self::Delete(command) => command.run().await,
             Self::List(command) => command.run().await,
         };

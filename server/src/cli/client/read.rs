@@ -1,15 +1,16 @@
 //! `read` and `tail`.
 
-use std::{num::NonZeroU64, path::PathBuf};
+use std::{num::NonZeroU64, path::PathBuf, time::SystemTime};
 
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::value::RawValue;
-use tailwater_producer::{Offset, ReadMode, Start, StreamInfo};
+use tailwater_producer::{Offset, ReadMode, Start, StreamHandle, StreamInfo};
 
 use super::{
+    append::Format,
     checkpoint,
-    connect::{Patience, Target, has_extensions, is_json, require_extension},
+    connect::{Patience, Target, has_extensions, require_extension, time},
     failure::{Exit, Failure, Result},
     output::{self, print, warn},
 };
@@ -26,13 +27,21 @@ pub struct Read {
     #[arg(long, value_name = "SIZE")]
     max_bytes: Option<ByteSize>,
 
+    /// With --last: print the messages before this offset, and say where older ones end; `now` is the tail
+    #[arg(long, value_name = "OFFSET", requires = "last", conflicts_with_all = ["checkpoint", "limit"])]
+    before: Option<Offset>,
+
     #[command(flatten)]
     selection: Selection,
 }
 
 impl Read {
     pub async fn run(self) -> Result {
-        self.selection.print(ReadMode::CatchUp, self.max_bytes.map(|size| size.as_u64())).await
+        let max_bytes = self.max_bytes.map(|size| size.as_u64());
+        match self.before.zip(self.selection.last) {
+            Some((before, count)) => self.selection.print_older(count, before, max_bytes).await,
+            None => self.selection.print(ReadMode::CatchUp, max_bytes).await,
+        }
     }
 }
 
@@ -63,12 +72,24 @@ impl Tail {
 #[derive(Args)]
 struct Selection {
     /// Start at this offset; -1 is the beginning, and `now` the tail
-    #[arg(long, allow_negative_numbers = true, conflicts_with = "last")]
+    #[arg(long, allow_negative_numbers = true, group = "start")]
     offset: Option<Offset>,
 
     /// Start this many durable messages before the tail of a JSON stream
-    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(short = 'n', long, value_name = "N", group = "start")]
     last: Option<u64>,
+
+    /// Start at the durable message of a JSON stream with this number; the first is 0
+    #[arg(long, value_name = "N", group = "start")]
+    from_message: Option<u64>,
+
+    /// Start at the first durable data committed at this time or later, such as 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time, group = "start")]
+    since: Option<SystemTime>,
+
+    /// Print only the JSON messages with these top-level fields, such as '{"name":"approval"}'
+    #[arg(long = "match", value_name = "OBJECT")]
+    matching: Option<String>,
 
     /// Stop after this many messages of a JSON stream
     #[arg(long, value_name = "N")]
@@ -89,10 +110,11 @@ impl Selection {
         self.check(&info, max_bytes)?;
         let stream = self.target.stream(Patience::Long)?;
         let open = |start: Start, limit: Option<u64>| {
-            let read = stream.read().start(start).mode(mode).max_bytes(max_bytes.unwrap_or(PAGE_BYTES));
+            let read = self.read(&stream).start(start).mode(mode).max_bytes(max_bytes.unwrap_or(PAGE_BYTES));
             limit.into_iter().fold(read, tailwater_producer::Read::limit).bytes()
         };
 
+        let is_json = Format::of(&info.content_type) == Format::Json;
         let mut remaining = self.limit.map(NonZeroU64::get);
         let mut reader = open(self.start(&info, mode).await?, remaining);
         while let Some(batch) = reader.next_batch().await? {
@@ -100,12 +122,15 @@ impl Selection {
                 warn(format_args!("gap: ephemeral or trimmed data before offset {} is gone", batch.offset));
             }
             let has_data = !batch.data.is_empty();
-            if has_data && is_json(&info.content_type) {
+            if has_data && is_json {
                 let (lines, count) = json_lines(&batch.data)?;
                 remaining = remaining.map(|remaining| remaining.saturating_sub(count));
                 print(lines).await?;
             } else {
                 print(&batch.data).await?;
+            }
+            if let Some(reason) = &batch.close_reason {
+                warn(format_args!("closed: {reason}"));
             }
             if let Some(path) = &self.checkpoint {
                 checkpoint::save(path, &batch.offset).await?;
@@ -127,13 +152,42 @@ impl Selection {
         Ok(())
     }
 
+    async fn print_older(&self, count: u64, before: Offset, max_bytes: Option<u64>) -> Result {
+        let info = self.target.stream(Patience::Brief)?.head().await?;
+        self.check(&info, max_bytes)?;
+        let before = if before.as_str() == "now" { info.next_offset } else { before };
+        let read =
+            self.read(&self.target.stream(Patience::Long)?).start(Start::LastBefore(count, before.clone()));
+        let read = max_bytes.into_iter().fold(read, tailwater_producer::Read::max_bytes);
+        let Some(batch) = read.bytes().next_batch().await? else { return Ok(()) };
+        if !batch.data.is_empty() {
+            print(json_lines(&batch.data)?.0).await?;
+        }
+        // A page with no match may still move back, and then has no number.
+        let has_older = batch.first_message.map_or(batch.first_offset != Some(before), |number| number > 0);
+        if batch.gap {
+            warn("gap: older messages were trimmed");
+        } else if let Some(first) = batch.first_offset.filter(|_| has_older) {
+            warn(format_args!("for older messages, go on with --before {first}"));
+        }
+        Ok(())
+    }
+
+    fn read(&self, stream: &StreamHandle) -> tailwater_producer::Read {
+        self.matching.iter().fold(stream.read(), tailwater_producer::Read::matching)
+    }
+
     fn check(&self, info: &StreamInfo, max_bytes: Option<u64>) -> Result {
-        let counting =
-            [("--last", self.last.is_some_and(|count| count > 0)), ("--limit", self.limit.is_some())];
-        for (flag, _) in counting.into_iter().filter(|(_, given)| *given) {
+        let for_json = [
+            ("--last", "counts", self.last.is_some_and(|count| count > 0)),
+            ("--limit", "counts", self.limit.is_some()),
+            ("--from-message", "counts", self.from_message.is_some()),
+            ("--match", "selects", self.matching.is_some()),
+        ];
+        for (flag, verb, _) in for_json.into_iter().filter(|(.., given)| *given) {
             require_extension(info, flag)?;
-            if !is_json(&info.content_type) {
-                let reason = format!("{flag} counts JSON messages, and this stream is {}", info.content_type);
+            if Format::of(&info.content_type) != Format::Json {
+                let reason = format!("{flag} {verb} JSON messages, and this stream is {}", info.content_type);
                 return Err(Failure::new(Exit::Usage, reason));
             }
         }
@@ -150,13 +204,18 @@ impl Selection {
         {
             return Ok(start_at(saved));
         }
+        if let Some(start) = self.from_message.map(Start::Message).or(self.since.map(Start::Since)) {
+            return Ok(start);
+        }
         Ok(match (&self.offset, self.last) {
             (Some(offset), _) => start_at(offset.clone()),
             (None, Some(0)) => Start::Now,
             (None, Some(count)) => Start::Last(count),
             // A first run with a checkpoint must not skip what is there already.
             _ if mode == ReadMode::CatchUp || self.checkpoint.is_some() => Start::Beginning,
-            _ if is_json(&info.content_type) && has_extensions(info) => Start::Last(TAIL_MESSAGES),
+            _ if Format::of(&info.content_type) == Format::Json && has_extensions(info) => {
+                Start::Last(TAIL_MESSAGES)
+            }
             _ => Start::Now,
         })
     }

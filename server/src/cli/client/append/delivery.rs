@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, future::pending, io::IsTerminal, time::Duration};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar};
-use tailwater_producer::{Error, ErrorKind, Offset, Producer, ProducerBuilder, StreamHandle, Ticket};
+use tailwater_producer::{Create, Error, ErrorKind, Offset, Producer, ProducerBuilder, StreamHandle, Ticket};
 use tokio::time::MissedTickBehavior;
 
 use super::{
@@ -54,10 +54,12 @@ impl Delivery {
     pub fn new(
         stream: &StreamHandle,
         producer_id: Option<&str>,
+        create: Option<Create>,
         deadline: Duration,
         format: Format,
     ) -> Result<Self> {
         let settings = stream.producer(producer_id.map_or_else(unique_id, str::to_owned));
+        let settings = create.into_iter().fold(settings, ProducerBuilder::or_create);
         // Depth is left to the server, whose limit may be any: `recover` singles out the line.
         let settings = settings.delivery_deadline(deadline.max(MIN_DEADLINE)).max_json_depth(usize::MAX);
         Ok(Self {
@@ -125,6 +127,7 @@ impl Delivery {
                 self.settle();
                 return Ok(offset);
             }
+            let awaits_only_input = all_taken && self.newest.is_none();
             let step = tokio::select! {
                 biased;
                 _ = redraw.tick() => {
@@ -154,6 +157,7 @@ impl Delivery {
                     self.newest = None;
                     ack.map(|ack| (offset, covered) = (ack.offset, self.stored.messages + self.taken as u64))
                 }
+                cause = self.producer.stopped(), if awaits_only_input => Err(cause),
             };
             if let Err(error) = step {
                 self.recover(error, offset.as_ref(), covered).await?;
