@@ -30,7 +30,9 @@ export function reliableFetch(plainFetch = globalThis.fetch) {
     if (!/\/v1\/stream\/(?!__ds\/)/.test(url.pathname)) return plainFetch(input, init);
 
     if (url.searchParams.get("live") === "sse") return follow(send, url, init);
-    const isPlainAppend = init.method?.toUpperCase() === "POST" && init.body && !new Headers(init.headers).has("producer-id");
+    const headers = new Headers(init.headers);
+    const isSafeToRepeat = headers.has("producer-id") || headers.has("idempotency-key");
+    const isPlainAppend = init.method?.toUpperCase() === "POST" && init.body && !isSafeToRepeat;
     return isPlainAppend ? appendOnce(send, producers, url, init) : send(url, init);
   };
 }
@@ -117,7 +119,7 @@ async function follow(send, url, init) {
         const control = JSON.parse(lines.find((line) => line.startsWith("data:"))?.slice("data:".length) ?? "{}");
         if (control.streamClosed || !control.streamNextOffset) return;
         headers.delete("last-event-id");
-        url.searchParams.delete("last");
+        for (const start of ["last", "from-message", "since"]) url.searchParams.delete(start);
         url.searchParams.set("offset", control.streamNextOffset);
       }
       await pause(FIRST_PAUSE_MS * Math.random());
