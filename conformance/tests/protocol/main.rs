@@ -4,6 +4,7 @@ mod bad_input;
 mod balancer;
 mod browsers;
 mod caching;
+mod chat_example;
 mod cleanup;
 mod command;
 mod concurrency;
