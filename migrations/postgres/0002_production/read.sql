@@ -128,7 +128,7 @@ DECLARE
     holder record;
     stored record;
     piece record;
-    begun bytea := ''; -- the part of a message that earlier segments held
+    parts bytea[] := '{}'; -- of a message that earlier segments have begun
 BEGIN
     IF head.id IS NULL
        OR greatest(head.deadline, head.last_committed_at + ttl + least(ttl / 100, 1000000)) <= tailwater.micros(statement_timestamp()) THEN
@@ -165,19 +165,24 @@ BEGIN
         END IF;
 
         FOR piece IN SELECT * FROM tailwater.pieces(stored.index) WHERE upto > place LOOP
-            IF is_json AND piece.start + length(begun) < place THEN
+            IF is_json AND piece.start < place AND cardinality(parts) = 0 THEN
                 RAISE invalid_parameter_value USING MESSAGE = 'tailwater: the offset is inside a JSON message';
             END IF;
             piece.upto := least(piece.upto, holder.upto);
-            begun := begun || substr(stored.data, (place - stored.position + 1)::int, (least(piece.upto, stored.upto) - place)::int);
+            message := substr(stored.data, (place - stored.position + 1)::int, (least(piece.upto, stored.upto) - place)::int);
             place := least(piece.upto, stored.upto);
-            EXIT WHEN place < piece.upto;
+            IF place < piece.upto THEN
+                parts := parts || message;
+                EXIT;
+            ELSIF cardinality(parts) > 0 THEN
+                message := (SELECT string_agg(part, '') FROM unnest(parts || message) AS part);
+                parts := '{}';
+            END IF;
             -- A JSON message is stored with a comma after it. A fork does not inherit its source's ticks.
-            message := substr(begun, 1, length(begun) - is_json::int);
+            message := substr(message, 1, length(message) - is_json::int);
             next_offset := tailwater.offset_of(head.history, place, CASE WHEN holder.id = head.id THEN piece.tick ELSE 0 END);
             committed_at := timestamptz 'epoch' + piece.committed_at * interval '1 microsecond';
             RETURN NEXT;
-            begun := '';
             max_messages := max_messages - 1;
             EXIT WHEN max_messages = 0 OR place IN (stored.upto, holder.upto);
         END LOOP;

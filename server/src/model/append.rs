@@ -182,10 +182,10 @@ fn admit<'a>(
         return repeats_close.then_some(Admission::Duplicate).ok_or_else(closed);
     }
     let payload = append.body.as_ref().map(|(sent, payload)| check_body(head, sent, payload)).transpose()?;
-    if payload.is_some() && mode == Mode::Ephemeral {
-        let header =
-            append.precondition.map(|_| "If-Match").or(append.trim.as_ref().map(|_| "Stream-Trim-Before"));
-        header.map_or(Ok(()), |header| Err(Refusal::NeedsDurable(header)))?;
+    let needs_durable =
+        append.precondition.map(|_| "If-Match").or(append.trim.as_ref().map(|_| "Stream-Trim-Before"));
+    if let Some(header) = needs_durable.filter(|_| payload.is_some() && mode == Mode::Ephemeral) {
+        return Err(Refusal::NeedsDurable(header));
     }
     if let Some(producer) = producer
         && is_duplicate(producer.state, known)?
@@ -245,7 +245,7 @@ impl TrimBefore {
             Self::At(found) => {
                 let (offset, messages) = found.clone()?;
                 match head.resolve(offset) {
-                    Ok(at) if at.position > head.start.position => {
+                    Ok(at) if at > head.start.point() => {
                         Ok(Mark { position: at.position, tick: at.tick, messages })
                     }
                     Ok(_) | Err(Refusal::Trimmed { .. }) => Ok(head.start),

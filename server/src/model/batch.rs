@@ -80,6 +80,8 @@ impl From<Refusal> for Verdict {
 pub struct Batch<'a> {
     pub(super) rules: &'a Rules,
     pub(super) moment: Moment,
+    /// How long appends have been possible, as far as the node knows.
+    pub writable_for: Micros,
     pub(super) random: fastrand::Rng,
     /// Counts up from the time in microseconds, so that a new stream never takes the id of a deleted one
     /// whose rows are still to be freed. The primary key stops two batches that began at the same instant.
@@ -102,6 +104,7 @@ impl<'a> Batch<'a> {
             rules,
             moment,
             next_id: (moment.now << 11) + random.i64(0..1 << 11),
+            writable_for: Micros::MAX,
             random,
             streams: HashMap::default(),
             producers: HashMap::default(),

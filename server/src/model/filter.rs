@@ -5,7 +5,7 @@ use std::{fmt, ops::Range};
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value, value::RawValue};
 
-/// Even with each character escaped, a field this many times as long as the filter differs from it. It is not parsed.
+/// A field this many times as long as the filter is taken to differ, and is not parsed. That leaves room for escapes and indentation.
 const LONGEST_SPELLING: usize = 64;
 
 #[derive(Debug)]

@@ -3,8 +3,11 @@
 use bytes::Bytes;
 
 use super::{
-    Batch, Change, Head, Mark, Micros, Offset, Position, Refusal, StreamId, StreamPath, Task, Verdict,
+    Batch, Change, Head, Mark, Micros, Offset, Position, Refusal, SECOND, StreamId, StreamPath, Task, Verdict,
 };
+
+/// How long writers get to come back after an outage, unless their stream's idle close is shorter.
+const LONGEST_GRACE: Micros = 30 * SECOND;
 
 /// A new start for a stream, found by retention from an earlier look at its head.
 #[derive(Debug, Clone, Copy)]
@@ -94,16 +97,21 @@ impl Batch<'_> {
     }
 
     pub(super) fn reap(&mut self, path: &StreamPath) -> Result<(), Verdict> {
-        let now = self.moment.now;
+        let (now, writable_for) = (self.moment.now, self.writable_for);
         match self.change(path) {
             Some(change) if change.head.has_ended(now) => return self.end(path),
             Some(Change { head, rewrites_head, work, .. }) => {
-                let is_idle = head.idle_at().is_some_and(|idle_at| idle_at <= now);
+                let is_overdue = head.idle_at().is_some_and(|idle_at| idle_at <= now);
+                // During an outage a writer that is alive cannot append either.
+                let grace = head.spec.idle_close.map_or(0, |seconds| LONGEST_GRACE.min(seconds * SECOND));
+                let is_idle = is_overdue && writable_for >= grace;
                 if is_idle {
                     (head.closed, head.close_reason) = (true, Some("idle".into()));
                 }
                 *rewrites_head = true;
-                work.extend(head.expiry_due(now).map(|due_at| (Task::Expiry, due_at)));
+                let next_look =
+                    if is_overdue && !is_idle { Some(now + SECOND) } else { head.expiry_due(now) };
+                work.extend(next_look.map(|due_at| (Task::Expiry, due_at)));
                 self.must_flush |= is_idle;
             }
             None => {}

@@ -20,8 +20,7 @@ pub struct Due {
     pub garbage: Option<Micros>,
     pub orphans: Option<Micros>,
     pub ephemeral: Option<Micros>,
-    /// And idempotency keys.
-    pub receipts: Option<Micros>,
+    pub receipts_and_keys: Option<Micros>,
     pub published: Option<Micros>,
     pub subscription: Option<Micros>,
     /// Or links of deleted ones.
@@ -46,7 +45,7 @@ impl Due {
             garbage: until(9)?,
             orphans: until(10)?,
             ephemeral: until(11)?,
-            receipts: until(12)?,
+            receipts_and_keys: until(12)?,
             published: until(13)?,
             subscription: until(14)?,
             has_subscriptions: row.flag(15)?,
@@ -130,7 +129,7 @@ pub trait Upkeep {
     }
 
     /// Frees receipts that are too old to be asked for, and idempotency keys that have expired. Returns the larger count.
-    async fn free_receipts(&self, limit: usize) -> Result<usize>;
+    async fn free_receipts_and_keys(&self, limit: usize) -> Result<usize>;
 
     /// The stream's bytes that its forks, at any depth, can read: the `limit` ranges that start first, in
     /// order. They may overlap.

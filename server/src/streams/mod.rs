@@ -128,7 +128,10 @@ impl Streams {
 /// Asks the store what is due, on behalf of all background work. An idle node asks nothing else.
 async fn poll_due_work(node: Arc<Node>, upkeep: Arc<upkeep::Upkeep>, subscriptions: Arc<Subscriptions>) {
     loop {
-        match failure::in_time(Instant::now() + node.config.database_wait, upkeep.poll()).await {
+        let started = Instant::now();
+        let due = failure::in_time(started + node.config.database_wait, upkeep.poll()).await;
+        node.note_outage(started, &due);
+        match due {
             Ok(due) => {
                 subscriptions.set_in_use(due.has_subscriptions);
                 node.due.send_replace(due);

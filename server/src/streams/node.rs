@@ -2,18 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::sleep};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     config::Config,
     model::{Micros, micros},
-    store::{Bucket, Due, Store},
+    store::{Bucket, Due, Store, StoreError},
     telemetry::Metrics,
 };
 
 /// How often the store is asked what is due.
 pub const POLL: Duration = Duration::from_secs(1);
+/// A statement that takes longer counts as an outage.
+const STALL: Duration = Duration::from_secs(2);
 
 pub struct Node {
     pub store: Arc<dyn Store>,
@@ -22,6 +28,8 @@ pub struct Node {
     pub metrics: Arc<Metrics>,
     /// As of the last poll.
     pub due: watch::Sender<Due>,
+    /// When the node started, or last found that writes could not be stored.
+    last_outage: Mutex<Instant>,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -34,7 +42,26 @@ impl Node {
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
         let (due, tasks, stopping) = Default::default();
-        Arc::new(Self { store, bucket: bucket.map(Arc::new), config, metrics, due, tasks, stopping })
+        let (bucket, last_outage) = (bucket.map(Arc::new), Mutex::new(Instant::now()));
+        Arc::new(Self { store, bucket, config, metrics, due, last_outage, tasks, stopping })
+    }
+
+    /// Told how each call to the store ended that should have been quick.
+    pub fn note_outage<T>(&self, started: Instant, result: &Result<T, StoreError>) {
+        let is_away = matches!(
+            result,
+            Err(StoreError::Unavailable(_)
+                | StoreError::ReadOnly(_)
+                | StoreError::NoSlots(_)
+                | StoreError::DiskFull(_))
+        );
+        if is_away || started.elapsed() > STALL {
+            *self.last_outage.lock() = Instant::now();
+        }
+    }
+
+    pub fn writable_for(&self) -> Micros {
+        micros(self.last_outage.lock().elapsed())
     }
 
     /// Runs a task until the node stops. Every task is safe to cut short at any point, as a crash would.

@@ -122,7 +122,7 @@ impl Reader {
         let limits = PageLimits { bytes: scan.map_or(limits.bytes, |scan| scan.min(limits.bytes)), ..limits };
         let mut page = Arc::new(self.data.plan_before(&self.head, self.at, count, limits).await?);
         if let Some(filter) = &self.filter {
-            page = Arc::new(self.data.matching(page, filter, limits).await?);
+            page = self.data.matching(page, filter, limits).await?;
         }
         Ok(Delivery { next: self.told, gap: page.gap, page })
     }
@@ -141,7 +141,7 @@ impl Reader {
         };
         let has_data = !page.is_empty();
         if let Some(filter) = self.filter.as_ref().filter(|_| has_data) {
-            page = Arc::new(Box::pin(self.data.matching(page, filter, wanted)).await?);
+            page = Box::pin(self.data.matching(page, filter, wanted)).await?;
         }
         let next = page.head.offset(page.next);
         // Data always moves the client, or it would be sent again: a source's tick can be ahead of its fork's.

@@ -21,7 +21,7 @@ use crate::{
         fields::invalid,
         headers::{self, CREATE, IDEMPOTENCY_KEY, PRODUCER_ID, SEQ, TRIM_BEFORE},
     },
-    model::{Append, Digest, Key, Start},
+    model::{Append, Create, Digest, Key, Mode, Start},
     streams::Permit,
 };
 
@@ -71,7 +71,8 @@ async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, O
     }
     if fields.creates()? {
         call.caller.check(Permission::Create, &call.path)?;
-        append.create = Some(Box::new(Box::pin(create::settings(call)).await?.0));
+        // Stream-Durability is about this append, or a heartbeat that came first would make the whole stream ephemeral.
+        append.create = Some(Box::new(Create { mode: None, ..Box::pin(create::settings(call)).await?.0 }));
     }
 
     let (mut data, mut permit) = app.bodies.read(fields.map, body).await?;
@@ -117,7 +118,14 @@ fn asked_for(append: &Append, trim: Option<Start>) -> String {
         _ => "-1".into(),
     });
     let producer = append.producer.as_ref().map(|it| (&it.id[..], it.state.epoch, it.state.seq));
-    serde_json::json!([append.close, append.close_reason.as_deref(), trim, producer]).to_string()
+    serde_json::json!([
+        append.mode.map(Mode::as_str),
+        append.close,
+        append.close_reason.as_deref(),
+        trim,
+        producer
+    ])
+    .to_string()
 }
 
 fn sha256(parts: &[&[u8]]) -> Digest {

@@ -1,7 +1,7 @@
 //! GET: the catch-up and long-poll responses.
 
 use axum::response::Response;
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, Version, header};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -77,7 +77,11 @@ async fn respond(
 ) -> Result<Response, ApiError> {
     let page = &delivery.page;
     let (format, has_body) = (page.head.format(), !(reading.is_live && page.is_empty() && page.up_to_date));
-    let may_compress = !reading.is_live && format != Format::Binary && page.len >= LEAST_COMPRESSED;
+    // A compressed page has no Content-Length, so over HTTP/1.0 one that is cut would look whole.
+    let may_compress = !reading.is_live
+        && format != Format::Binary
+        && page.len >= LEAST_COMPRESSED
+        && call.request.version >= Version::HTTP_11;
     let encoding = Encoding::accepted(&call.request.headers).filter(|_| may_compress);
     let etag = (has_body && reading.start != Start::Now).then(|| caching::etag(delivery));
     let is_unchanged = etag.as_ref().is_some_and(|etag| caching::is_unchanged(&call.request.headers, etag));

@@ -27,6 +27,26 @@ fn a_stream_is_closed_only_once_its_last_append_is_old_enough() {
 }
 
 #[test]
+fn writers_get_time_to_come_back_after_an_outage() {
+    for (idle_close, writable_for, closes) in
+        [(10, 9, false), (10, 10, true), (3600, 29, false), (3600, 30, true)]
+    {
+        let mut world = World::new("");
+        world.create("s", Create { idle_close: Some(idle_close), ..create(TEXT) }).unwrap();
+        let now = NOW + 2 * idle_close * SECOND;
+        let mut batch = Batch::new(&world.rules, Moment { now, ..world.moment }, 0);
+        batch.writable_for = writable_for * SECOND;
+        batch.load(path("s"), Some(world.head("s").clone()));
+        batch.decide(&path("s"), &Op::Reap);
+        let Change { head, work, .. } = batch.finish().streams.remove(0);
+        assert_eq!(
+            (head.closed, work),
+            (closes, Vec::from_iter((!closes).then_some((Task::Expiry, now + SECOND))))
+        );
+    }
+}
+
+#[test]
 fn a_key_that_comes_twice_in_one_batch_is_stored_once() {
     let mut world = World::with_stream(TEXT);
     let ops = [keyed("a"), text("b"), keyed("a"), keyed("c")].map(|append| ("s", Op::from(append)));

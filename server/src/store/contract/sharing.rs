@@ -126,9 +126,9 @@ async fn receipts_are_freed_once_they_are_too_old_to_be_asked_for() {
     let age = "UPDATE tailwater.receipts SET save_by = save_by - 2 * 3600000000
                WHERE save_by < (SELECT max(save_by) FROM tailwater.receipts)";
     subject.database.as_ref().unwrap().execute(age).await;
-    assert!(subject.store.due().await.unwrap().receipts < Some(0));
-    assert_eq!(subject.store.free_receipts(9).await.unwrap(), 2);
-    assert!(subject.store.due().await.unwrap().receipts > Some(0));
+    assert!(subject.store.due().await.unwrap().receipts_and_keys < Some(0));
+    assert_eq!(subject.store.free_receipts_and_keys(9).await.unwrap(), 2);
+    assert!(subject.store.due().await.unwrap().receipts_and_keys > Some(0));
 }
 
 #[tokio::test]

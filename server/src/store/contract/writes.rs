@@ -122,8 +122,8 @@ async fn a_key_is_kept_by_stream_until_it_has_expired(mut subject: Subject) {
     subject.age = 0;
     let used_again = subject.run("a", Append { close: true, ..keyed(2, 9) }).await.streams[0].keys[0];
 
-    assert!(subject.store.due().await.unwrap().receipts < Some(0));
-    assert_eq!(subject.store.free_receipts(10).await.unwrap(), 1);
+    assert!(subject.store.due().await.unwrap().receipts_and_keys < Some(0));
+    assert_eq!(subject.store.free_receipts_and_keys(10).await.unwrap(), 1);
     subject.writer.load(&[path("a"), path("b")], LOCKED).await.unwrap();
     let found = subject.writer.keys(&[(a, [1; 32]), (a, [2; 32]), (b, [2; 32])]).await.unwrap();
     assert_eq!(found, [(a, used_again)]);

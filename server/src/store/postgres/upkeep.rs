@@ -64,7 +64,8 @@ impl Upkeep for Postgres {
         let whole_search_at =
             if is_whole { Instant::now() + took * REST_AFTER_SEARCH } else { last.whole_search_at };
         let start_for = |wait: Option<Micros>| now + wait.unwrap_or(0).min(0) - LATE_ENTRIES;
-        let waits = [due.garbage, due.ephemeral, due.receipts, due.subscription].into_iter().flatten();
+        let waits =
+            [due.garbage, due.ephemeral, due.receipts_and_keys, due.subscription].into_iter().flatten();
         *self.queue_start.lock() = match whole_search_at < Instant::now() + Duration::from_secs(1) {
             true => QueueStart::at_the_beginning(whole_search_at),
             false => {
@@ -161,7 +162,7 @@ impl Upkeep for Postgres {
         Ok(freed + self.count(overflow.bind(streams).bind((limit - freed) as i64)).await?)
     }
 
-    async fn free_receipts(&self, limit: usize) -> Result<usize> {
+    async fn free_receipts_and_keys(&self, limit: usize) -> Result<usize> {
         let query = sqlx::query(include_str!("sql/free_receipts.sql")).bind(limit as i64);
         self.count(query.bind(self.queue_start()).bind(KEEP_RECEIPTS)).await
     }

@@ -113,7 +113,7 @@ impl Upkeep for Sqlite {
             .collect()
     }
 
-    async fn free_receipts(&self, limit: usize) -> Result<usize> {
+    async fn free_receipts_and_keys(&self, limit: usize) -> Result<usize> {
         let sql = "DELETE FROM keys WHERE (stream_id, name) IN
                        (SELECT stream_id, name FROM keys WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2)";
         Ok(sqlx::query(sql).bind(now()).bind(limit as i64).execute(&self.writer).await?.rows_affected()

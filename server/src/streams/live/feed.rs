@@ -213,7 +213,10 @@ impl Feed {
                 return Ok(());
             }
         };
-        let continues = head.resolve(known.tail_offset()).is_ok() && head.tail.tick >= known.tail.tick;
+        // A snapshot trims the messages just before it, perhaps before this node has heard of them. They are not freed at once.
+        let has_same_history =
+            matches!(head.resolve(known.tail_offset()), Ok(_) | Err(Refusal::Trimmed { .. }));
+        let continues = has_same_history && head.tail.tick >= known.tail.tick;
         let has_readers = self.state.receiver_count() > 0;
         // Without these pages the readers only have to ask the store themselves.
         let pages = match continues && has_readers {

@@ -61,11 +61,8 @@ impl Data {
         let found = async {
             let head = self.head(path).await?.head;
             let (mark, _) = self.locate(&head, before).await?;
-            if mark.position == head.start.position {
-                return Ok(TrimBefore::Done);
-            }
-            // Not the offset's own tick, which nothing has checked.
-            let tick = self.tick_before(&head, mark.position).await?;
+            // A tick ahead of the head's belongs to messages that a crash has lost.
+            let tick = mark.tick.min(head.tail.tick);
             Ok(TrimBefore::At(Ok((head.offset(Mark { tick, ..mark }), mark.messages))))
         };
         match before {

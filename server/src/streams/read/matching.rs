@@ -24,7 +24,7 @@ impl Data {
         mut scanned: Arc<Page>,
         filter: &Arc<Filter>,
         limits: PageLimits,
-    ) -> Result<Page, Failure> {
+    ) -> Result<Arc<Page>, Failure> {
         loop {
             let (len, filter) = (scanned.len as usize, filter.clone());
             let permit = self.budget.try_take(len);
@@ -34,10 +34,14 @@ impl Data {
             let mut data = Slices::new(self.clone(), scanned.clone()).all().await?;
             let sift = move || (keep_matches(&mut data, &filter, limits), data, permit);
             match if len > SMALL_READ { off_thread(sift).await? } else { sift() } {
+                // One large message is fetched again in slices, so that a slow reader does not hold all of it.
+                (Sifted::Kept(_), data, _) if data.len() == len && len > SCAN_BYTES => return Ok(scanned),
                 (Sifted::Kept(messages), data, Some(permit)) if data.len() > SMALL_READ => {
-                    return Ok(scanned.with_only(permit.attach(data), messages));
+                    return Ok(scanned.with_only(permit.attach(data), messages).into());
                 }
-                (Sifted::Kept(messages), data, _) => return Ok(scanned.with_only(data.into(), messages)),
+                (Sifted::Kept(messages), data, _) => {
+                    return Ok(scanned.with_only(data.into(), messages).into());
+                }
                 // Only a plan can say which offset follows a message, since some may be ephemeral.
                 (Sifted::StopAfter(messages), ..) => {
                     let shorter = PageLimits { bytes: scanned.len, messages, hold_unfinished: false };

@@ -71,8 +71,8 @@ impl Upkeep {
         );
         upkeep.repeat(
             "freeing receipts and keys",
-            |_, due| due.receipts,
-            |upkeep| async move { upkeep.free_receipts().await },
+            |_, due| due.receipts_and_keys,
+            |upkeep| async move { upkeep.free_receipts_and_keys().await },
         );
         upkeep
     }

@@ -91,8 +91,8 @@ impl Upkeep {
         self.node.config.rules.policy(&head.spec.path)
     }
 
-    pub(super) async fn free_receipts(&self) -> Result<HasMore, Failure> {
-        Ok(self.node.store.free_receipts(ROWS_PER_STEP).await? == ROWS_PER_STEP)
+    pub(super) async fn free_receipts_and_keys(&self) -> Result<HasMore, Failure> {
+        Ok(self.node.store.free_receipts_and_keys(ROWS_PER_STEP).await? == ROWS_PER_STEP)
     }
 
     pub fn note(&self, changes: &Changes) {

@@ -17,7 +17,7 @@ use super::{
     submit::LARGE_WRITE,
 };
 use crate::{
-    model::{Batch, Changes, Op, Outcome, Rules, StreamPath, Verdict, micros},
+    model::{Batch, Changes, Op, Outcome, StreamPath, Verdict, micros},
     store::{Receipt, StoreError, Writer},
     streams::{
         failure::{Failure, in_time, pauses},
@@ -90,14 +90,18 @@ impl Committer {
         let Some(first_deadline) = jobs.iter().map(|job| job.deadline).min() else { return Ok(()) };
         let deadline = first_deadline.max(started + LEAST_ATTEMPT);
 
-        let (state, read) = self.load(jobs, deadline).await?;
+        let loaded = self.load(jobs, deadline).await;
+        self.note_outage(started, &loaded);
+        let (state, read) = loaded?;
         let (verdicts, mut changes) = self.decide(jobs, state).await?;
 
         let sent_at = Instant::now();
         // A client that has been told "outcome unknown" may look and write again, so the save must not begin after the
         // deadline. This gives that time on the database's clock, erring on the early side.
         changes.save_by = changes.save_by.min(changes.moment.now + micros(deadline - sent_at));
-        let receipt = match in_time(deadline, self.writer.save(&changes)).await {
+        let saved = in_time(deadline, self.writer.save(&changes)).await;
+        self.note_outage(sent_at, &saved);
+        let receipt = match saved {
             Err(error) if self.writer.in_doubt() => match self.settle(jobs).await {
                 Ok(receipt) => receipt.ok_or(error)?,
                 Err(error) => {
@@ -122,14 +126,23 @@ impl Committer {
             self.node.metrics.commit_seconds.record(started.elapsed());
             self.max_jobs = MAX_BATCH_JOBS.min(self.max_jobs * 2);
         }
-        receipt.now.inspect(|now| changes.saved_at(*now));
+        if let Some(now) = receipt.now {
+            changes.saved_at(now);
+            self.memory.set_clock(changes.moment, sent_at);
+        }
         (self.after_commit)(&changes, sent_at);
         self.answer(jobs, verdicts, &unchecked);
         if self.lock_wait.is_none() {
-            receipt.now.map(|_| self.memory.set_clock(changes.moment, sent_at));
             changes.streams.into_iter().for_each(|change| self.memory.note_saved(change.head));
         }
         Ok(())
+    }
+
+    /// The slow queue's waits are normal.
+    fn note_outage<T>(&self, started: Instant, result: &Result<T, StoreError>) {
+        if self.lock_wait != Some(LONG_WAIT) {
+            self.node.note_outage(started, result);
+        }
     }
 
     /// Also returns the paths whose heads were read without a lock.
@@ -171,13 +184,12 @@ impl Committer {
     async fn decide(&mut self, jobs: &[Job], state: State) -> Result<(Vec<Verdict>, Changes), StoreError> {
         if jobs.iter().all(|job| job.op.len() < LARGE_WRITE) {
             let ops: Vec<_> = jobs.iter().map(|job| (&job.path, &job.op)).collect();
-            return Ok(decide(&self.node.config.rules, state, &ops));
+            return Ok(decide(&self.node, state, &ops));
         }
         // Cutting millions of messages into rows would block the thread that serves other requests.
         let ops: Vec<_> = jobs.iter().map(|job| (job.path.clone(), job.op.clone())).collect();
-        let config = self.node.config.clone();
-        let deciding =
-            move || decide(&config.rules, state, &Vec::from_iter(ops.iter().map(|(path, op)| (path, op))));
+        let node = self.node.clone();
+        let deciding = move || decide(&node, state, &Vec::from_iter(ops.iter().map(|(path, op)| (path, op))));
         spawn_blocking(deciding).await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
@@ -242,9 +254,9 @@ impl Committer {
             // A busy head never fails a batch, so a mere append is not the cause. Another node was creating the same stream,
             // freeing its garbage or delivering the same published messages. Those must be looked for again.
             StoreError::Contended => {
-                for job in jobs
-                    .extract_if(.., |job| !matches!(&job.op, Op::Append(append) if append.create.is_none()))
-                {
+                let only_appends =
+                    |op: &Op| matches!(op, Op::Append(it) if it.create.is_none() && it.trim.is_none());
+                for job in jobs.extract_if(.., |job| !only_appends(&job.op)) {
                     match job.op {
                         Op::Publish(_) => job.answer(Ok(Outcome::Published(Vec::new()))),
                         _ => job.send_to(&self.next),
@@ -271,8 +283,9 @@ impl Committer {
     }
 }
 
-fn decide(rules: &Rules, state: State, ops: &[(&StreamPath, &Op)]) -> (Vec<Verdict>, Changes) {
-    let mut batch = Batch::new(rules, state.moment, crate::random::number());
+fn decide(node: &Node, state: State, ops: &[(&StreamPath, &Op)]) -> (Vec<Verdict>, Changes) {
+    let mut batch = Batch::new(&node.config.rules, state.moment, crate::random::number());
+    batch.writable_for = node.writable_for();
     batch.reserve(state.heads.len());
     state.heads.into_iter().for_each(|(path, head)| batch.load(path, head));
     state.producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));
