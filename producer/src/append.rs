@@ -126,8 +126,8 @@ impl Append {
     /// Creates the stream if it is missing, with the lifetime, idle close and durability of `create`. An
     /// existing stream keeps its settings, and a message's durability never becomes the stream's.
     ///
-    /// That takes one request on Tailwater, if the messages have the same durability as `create`, or neither
-    /// has one. Otherwise a missing stream is created by a request of its own.
+    /// That takes one request on Tailwater. If `create` has a durability, or the server is another, a missing
+    /// stream is created by a request of its own.
     pub fn or_create(mut self, create: Create) -> Self {
         self.create = Some(create);
         self
@@ -163,7 +163,7 @@ impl Append {
         headers.insert(CONTENT_TYPE, content_type);
         wire::set_durability(headers, durability);
         if let Some(create) = create {
-            create.add_to(headers, durability);
+            create.add_to(headers);
         }
         if let Some(id) = &self.producer_id {
             wire::set_producer(headers, wire::value("the producer id", id)?, 0, 0);

@@ -231,12 +231,10 @@ impl OrCreate {
         Ok(Self { create: Create { stream: stream.clone(), ..create.clone() }, headers })
     }
 
-    /// Lets an append of messages with this `durability` create the stream.
-    ///
-    /// One header gives both the append's mode and the new stream's. If the two differ, this adds nothing,
-    /// and leaves the stream to [`create_separately`](Self::create_separately).
-    pub fn add_to(&self, headers: &mut HeaderMap, durability: Option<Durability>) {
-        if durability == self.create.durability {
+    /// Lets an append create the stream. A POST cannot give the stream's mode, so with one this adds nothing, and
+    /// leaves the stream to [`create_separately`](Self::create_separately).
+    pub fn add_to(&self, headers: &mut HeaderMap) {
+        if self.create.durability.is_none() {
             headers.extend(self.headers.clone());
         }
     }

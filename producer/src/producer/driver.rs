@@ -208,7 +208,7 @@ impl Driver {
         }
         let create = self.create.as_ref().filter(|_| batch.seq == 0);
         if let Some(create) = create {
-            create.add_to(&mut request.headers, batch.durability);
+            create.add_to(&mut request.headers);
         }
         let answer = self.post(&request, create).await.map(|response| Accepted {
             duplicate: response.status() == StatusCode::NO_CONTENT,

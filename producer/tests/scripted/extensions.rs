@@ -108,7 +108,7 @@ async fn only_a_trim_to_a_fixed_offset_is_sent_again_after_a_lost_answer() {
 }
 
 #[tokio::test]
-async fn an_append_creates_in_one_request_only_if_the_modes_agree() {
+async fn an_append_creates_in_one_request_unless_the_stream_is_given_a_mode() {
     let mock = Mock::start().await;
     let stream = mock.stream();
     let append = spawn(stream.append(number(1)).or_create(stream.create().ttl(Duration::from_secs(9))));
@@ -117,9 +117,9 @@ async fn an_append_creates_in_one_request_only_if_the_modes_agree() {
     call.reply(204, &STORED, "").await;
     append.await.unwrap().unwrap();
 
-    let append = spawn(stream.append(number(1).durability(Durability::Ephemeral)).or_create(stream.create()));
+    let append = spawn(stream.append(number(1)).or_create(stream.create().durability(Durability::Ephemeral)));
     // The conflict is a stream that another writer has just created.
-    for (method, mode, status) in [("POST", true, 404), ("PUT", false, 409), ("POST", true, 204)] {
+    for (method, mode, status) in [("POST", false, 404), ("PUT", true, 409), ("POST", false, 204)] {
         let call = mock.next().await;
         assert_eq!((&*call.method, call.headers.contains_key("stream-durability")), (method, mode));
         assert!(!call.headers.contains_key("stream-create"));
