@@ -44,6 +44,8 @@ pub struct StreamInfo {
     pub close_reason: Option<String>,
     /// How long it may go without an append before the server closes it.
     pub idle_close: Option<Duration>,
+    /// The earliest offset that is kept, once the stream has been trimmed. Only Tailwater states it.
+    pub start_offset: Option<Offset>,
 }
 
 /// The answer to [`StreamHandle::close_with_reason`].
@@ -93,6 +95,7 @@ impl StreamHandle {
             durability: facts.durability,
             close_reason: facts.close_reason,
             idle_close: wire::seconds(headers, wire::IDLE_CLOSE),
+            start_offset: facts.start_offset,
         })
     }
 

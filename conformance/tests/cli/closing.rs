@@ -12,7 +12,7 @@ on_each_setup!(a_close_ends_an_append_that_waits_for_input);
 async fn a_close_ends_an_append_that_waits_for_input(setup: Setup) {
     let server = Deployment::start(setup).await;
     let [near, far] = [0, 1].map(|index| Shell::new(server.node(index).url()));
-    let append = appending(server.node(0), &near, "append s").await;
+    let append = appending(server.node(0), &near, "append s --stop-on-close").await;
     let mut tail = near.spawn("tail s");
     assert_eq!(tail.line().await, "1");
     far.run("close s --reason stopped -q").await.exits(0).says_nothing();
@@ -46,6 +46,7 @@ async fn every_way_to_close_takes_a_reason() {
 #[tokio::test]
 async fn an_idle_stream_is_closed() {
     let (_node, shell) = start().await;
+    shell.run("create s --idle-close 0").await.exits(2).says("more than zero");
     shell.output("create s --idle-close 1s").await;
     shell.run("tail s").await.exits(0).says("closed: idle");
     assert!(shell.output("info s").await.ends_with("close reason  idle\nidle close    after 1s"));

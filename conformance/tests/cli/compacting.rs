@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tailwater_conformance::{Deployment, JSON, Setup, Stream, javascript, on_each_setup};
+use sqlx::Executor;
+use tailwater_conformance::{Deployment, JSON, Setup, Stream, eventually, javascript, on_each_setup};
 
 use crate::shell::{Running, Shell, start, start_with};
 
@@ -46,6 +47,33 @@ async fn the_latest_values_are_kept_as_they_were_sent() {
     append(&stream, [change("delete", "a", Value::Null)]).await;
     shell.run("compact s").await.exits(0).says("compacted 2 messages into 0");
     shell.run("read s").await.exits(0).prints("");
+}
+
+#[tokio::test]
+async fn keys_that_another_snapshot_has_removed_stay_away() {
+    let server = Deployment::start(Setup::Postgres).await;
+    let (stream, shell) = (server.create("s", JSON).await, Shell::new(server.url()));
+    append(&stream, [change("insert", "gone", json!(1)), change("update", "gone", json!(2))]).await;
+    let mut holder = server.database.as_ref().unwrap().connect().await;
+    holder.execute("BEGIN; SELECT FROM tailwater.streams FOR UPDATE").await.unwrap();
+
+    // Both snapshots wait for the head, so `compact` has read the old keys when the other is stored.
+    let until_waiting = async |count| {
+        let line = format!("tailwater_queue_depth {count}\n");
+        eventually("the writes wait", async || server.get("/metrics").await.text().contains(&line)).await;
+    };
+    let kept = change("insert", "kept", json!(3));
+    let other = stream.post(kept.to_string()).header("stream-trim-before", "now").into_future();
+    let (other, compacted) = tokio::join!(other, async {
+        until_waiting(1).await;
+        let compact = shell.spawn("compact s");
+        until_waiting(2).await;
+        holder.execute("COMMIT").await.unwrap();
+        compact.wait().await
+    });
+    other.expect(204);
+    compacted.exits(0);
+    assert_eq!(stream.messages().await, [kept]);
 }
 
 #[tokio::test]

@@ -172,12 +172,7 @@ async fn a_forgotten_producer_goes_on_where_that_is_safe_and_otherwise_names_the
         match meanwhile {
             Nothing => {}
             AnotherWrites => drop(stream.append("0").await),
-            Recreated => {
-                // Or it might notice that the stream is missing.
-                append.signal(Signal::STOP);
-                drop((stream.delete().await.expect(204), stream.put().await.expect(201)));
-                append.signal(Signal::CONT);
-            }
+            Recreated => drop((stream.delete().await.expect(204), stream.put().await.expect(201))),
         }
         append.write("2\n").await;
         let ended = append.finish().await;

@@ -28,6 +28,7 @@ async fn each_page_of_older_messages_says_where_the_next_ends() {
     }
     shell.run(&format!("read s -n 2 --before {before}")).await.exits(0).prints("1\n").says_nothing();
     shell.run("read s --before now").await.exits(2).says("--last");
+    shell.run("read s --before now --from-message 1").await.exits(2).says("--from-message");
 }
 
 #[tokio::test]

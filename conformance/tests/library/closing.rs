@@ -11,7 +11,7 @@ use crate::servers::{MODES, Server, client, number, numbers, on_both_servers, on
 on_each_setup!(
     a_reason_reaches_readers_and_writers,
     an_idle_stream_is_closed_and_its_producer_told,
-    an_idle_producer_hears_of_a_close_a_rival_and_a_delete,
+    an_idle_producer_hears_of_a_close_and_a_rival,
 );
 on_both_servers!(a_producer_that_ends_by_itself_says_how);
 
@@ -71,17 +71,16 @@ async fn an_idle_stream_is_closed_and_its_producer_told(setup: Setup) {
     assert_eq!(client(server.url()).list().page().await.unwrap().streams[0].idle_close, Some(idle));
 }
 
-async fn an_idle_producer_hears_of_a_close_a_rival_and_a_delete(setup: Setup) {
+async fn an_idle_producer_hears_of_a_close_and_a_rival(setup: Setup) {
     let server = Deployment::start(setup).await;
-    for kind in [ErrorKind::StreamClosed, ErrorKind::Fenced, ErrorKind::NotFound] {
+    for kind in [ErrorKind::StreamClosed, ErrorKind::Fenced] {
         let [near, far] = on_two_nodes(&server, &format!("{kind:?}"));
         near.create().await.unwrap();
         let producer = writing(&near).await;
         let interfere = async {
             match kind {
                 ErrorKind::StreamClosed => drop(far.close_with_reason("stop").await.unwrap()),
-                ErrorKind::Fenced => drop(writing(&far).await),
-                _ => far.delete().await.unwrap(),
+                _ => drop(writing(&far).await),
             }
         };
         let (cause, ()) = tokio::join!(within("the producer stops", producer.stopped()), interfere);

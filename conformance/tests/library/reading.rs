@@ -76,19 +76,15 @@ async fn a_missing_stream_or_a_wrong_type_ends_the_read(server: &Server) {
         let mut reader = stream.read().mode(mode).bytes();
         reader.next_batch().await.unwrap();
         stream.delete().await.unwrap();
-        for _ in 0..2 {
-            assert_eq!(reader.next_batch().await.unwrap_err().kind(), ErrorKind::NotFound);
-        }
+        assert_eq!(reader.next_batch().await.unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(reader.next_batch().await.unwrap(), None);
     }
 }
 
 async fn a_message_of_the_wrong_shape_can_be_passed(server: &Server) {
     let stream = server.create("s").await;
     stream.append_all([number(1), Message::json("two").unwrap(), number(3)]).and_close().await.unwrap();
-    let mut strict = stream.read().json::<u32>();
-    for _ in 0..2 {
-        assert_eq!(strict.next_batch().await.unwrap_err().kind(), ErrorKind::Decode);
-    }
+    assert_eq!(stream.read().json::<u32>().next_batch().await.unwrap_err().kind(), ErrorKind::Decode);
     let mut reader = stream.read().json_results::<u32>();
     let results = reader.next_batch().await.unwrap().unwrap().data;
     let results: Vec<_> = results.into_iter().map(|result| result.map_err(|error| error.kind())).collect();

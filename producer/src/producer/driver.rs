@@ -149,9 +149,7 @@ impl Driver {
                 let mut wakeup = state.machine.next_wakeup().unwrap_or(Duration::MAX);
                 if state.machine.is_idle() && checks.is_empty() && shared.stop.receiver_count() > 0 {
                     if next_check <= shared.now() {
-                        let epoch = state.machine.epoch();
-                        let may_be_missing = self.create.is_some() && epoch.is_none();
-                        checks.push(idle_check::check(&self.stream, &self.id, epoch, may_be_missing));
+                        checks.push(idle_check::check(&self.stream, &self.id, state.machine.epoch()));
                     } else {
                         wakeup = wakeup.min(next_check);
                     }

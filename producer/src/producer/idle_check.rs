@@ -17,13 +17,8 @@ pub enum Finding {
     AskAgainIn(Duration),
 }
 
-/// `epoch` is `None` until the producer has stored a batch. `may_be_missing`: it has yet to create the stream.
-pub async fn check(
-    stream: &StreamHandle,
-    id: &HeaderValue,
-    epoch: Option<u64>,
-    may_be_missing: bool,
-) -> Finding {
+/// `epoch` is `None` until the producer has stored a batch.
+pub async fn check(stream: &StreamHandle, id: &HeaderValue, epoch: Option<u64>) -> Finding {
     let mut request = stream.request(Method::HEAD);
     request.headers.insert(wire::PRODUCER_ID, id.clone());
     let stopped = |kind, facts| Finding::Stopped(Error::from_facts(kind, facts).at(&stream.url));
@@ -31,8 +26,8 @@ pub async fn check(
         Ok(facts) if epoch.is_some() && facts.epoch > epoch => stopped(ErrorKind::Fenced, facts),
         Ok(facts) if facts.closed => stopped(ErrorKind::StreamClosed, facts),
         Ok(_) => Finding::AskAgainIn(INTERVAL),
-        Err(error) if error.status() == Some(404) && may_be_missing => Finding::AskAgainIn(INTERVAL),
-        Err(error) if error.kind() == ErrorKind::NotFound => Finding::Stopped(error),
+        // The answer to a HEAD has no body, so a gateway's 404 looks like a deleted stream. The next batch will tell.
+        Err(error) if error.kind() == ErrorKind::NotFound => Finding::AskAgainIn(INTERVAL),
         Err(error) if error.is_temporary() => {
             Finding::AskAgainIn(INTERVAL.max(error.retry_after().unwrap_or_default()))
         }

@@ -122,7 +122,7 @@ impl Producer {
     /// |---|---|
     /// | [`StreamClosed`](ErrorKind::StreamClosed) | anyone closed the stream; see [`Error::close_reason`] |
     /// | [`Fenced`](ErrorKind::Fenced) | a newer producer took the id |
-    /// | [`NotFound`](ErrorKind::NotFound) | the stream was deleted, or has expired |
+    /// | [`NotFound`](ErrorKind::NotFound) | a batch found the stream deleted or expired |
     /// | [`ProducerClosed`](ErrorKind::ProducerClosed) | [`close`](Self::close) has finished |
     /// | any other | the failure that stopped it |
     ///

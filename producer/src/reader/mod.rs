@@ -5,7 +5,7 @@ mod sse;
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::SystemTime,
 };
 
@@ -212,7 +212,7 @@ impl Read {
             let Some(batch) = session.next().await? else { return Ok(None) };
             Ok(Some((batch.decode(decode)?, session)))
         });
-        Reader { batches: batches.map_err(move |error: Error| error.at(&url)).boxed().fuse(), failure: None }
+        Reader(batches.map_err(move |error: Error| error.at(&url)).boxed().fuse())
     }
 }
 
@@ -222,17 +222,12 @@ impl Read {
 /// and is the last item. Waiting for the next batch is cancel safe. Dropping the reader releases its
 /// connection.
 #[must_use = "nothing is read until this is polled"]
-pub struct Reader<T> {
-    batches: stream::Fuse<BoxStream<'static, Result<Batch<T>>>>,
-    failure: Option<Error>,
-}
+pub struct Reader<T>(stream::Fuse<BoxStream<'static, Result<Batch<T>>>>);
 
 impl<T> Reader<T> {
-    /// The next batch, or `None` at the end.
-    ///
-    /// After an error, every call gives that error again, so `None` always means that all was read.
+    /// The next batch, or `None` at the end or after an error. This saves importing `TryStreamExt`.
     pub async fn next_batch(&mut self) -> Result<Option<Batch<T>>> {
-        self.next().await.or_else(|| self.failure.clone().map(Err)).transpose()
+        self.0.next().await.transpose()
     }
 }
 
@@ -240,17 +235,13 @@ impl<T> Stream for Reader<T> {
     type Item = Result<Batch<T>>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let item = ready!(self.batches.poll_next_unpin(context));
-        if let Some(Err(error)) = &item {
-            self.failure = Some(error.clone());
-        }
-        Poll::Ready(item)
+        self.0.poll_next_unpin(context)
     }
 }
 
 impl<T> FusedStream for Reader<T> {
     fn is_terminated(&self) -> bool {
-        self.batches.is_terminated()
+        self.0.is_terminated()
     }
 }
 

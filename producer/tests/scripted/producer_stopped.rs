@@ -78,7 +78,7 @@ async fn a_check_that_hangs_or_is_refused_does_not_hold_up_writing() {
 async fn a_wait_that_is_begun_anew_in_each_round_still_ends() {
     let mock = Mock::start().await;
     let producer = claimed(&mock).await;
-    let answer = async { check(&mock).await.reply(404, &[], "").await };
+    let answer = async { check(&mock).await.reply(200, &[("stream-closed", "true")], "").await };
     let rounds = async {
         loop {
             if let Ok(cause) = tokio::time::timeout(Duration::from_millis(1), producer.stopped()).await {
@@ -86,13 +86,13 @@ async fn a_wait_that_is_begun_anew_in_each_round_still_ends() {
             }
         }
     };
-    assert_eq!(tokio::join!(soon(rounds), answer).0.kind(), ErrorKind::NotFound);
+    assert_eq!(tokio::join!(soon(rounds), answer).0.kind(), ErrorKind::StreamClosed);
 }
 
 #[tokio::test]
-async fn a_stream_that_the_producer_has_yet_to_create_may_be_missing() {
+async fn a_404_without_a_body_does_not_stop_the_producer() {
     let mock = Mock::start().await;
-    let producer = mock.stream().producer("p").or_create(mock.stream().create()).build().unwrap();
+    let producer = claimed(&mock).await;
     let waiter = stopped(&producer);
     check(&mock).await.reply(404, &[], "").await;
     check(&mock).await.reply(200, &[("stream-closed", "true")], "").await;

@@ -23,8 +23,14 @@ pub struct Lifetime {
     expires_at: Option<SystemTime>,
 
     /// Close it, and keep its data, once it has had no append for this long
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = idle_time)]
     idle_close: Option<Duration>,
+}
+
+fn idle_time(text: &str) -> Result<Duration, String> {
+    Some(duration(text).map_err(|error| error.to_string())?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be more than zero".into())
 }
 
 impl Lifetime {

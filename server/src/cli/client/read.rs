@@ -28,7 +28,7 @@ pub struct Read {
     max_bytes: Option<ByteSize>,
 
     /// With --last: print the messages before this offset, and say where older ones end; `now` is the tail
-    #[arg(long, value_name = "OFFSET", requires = "last", conflicts_with_all = ["checkpoint", "limit"])]
+    #[arg(long, value_name = "OFFSET", requires = "last", conflicts_with_all = ["checkpoint", "limit", "offset", "from_message", "since"])]
     before: Option<Offset>,
 
     #[command(flatten)]
@@ -164,7 +164,7 @@ impl Selection {
             print(json_lines(&batch.data)?.0).await?;
         }
         // A page with no match may still move back, and then has no number.
-        let has_older = batch.first_message.map_or(batch.first_offset != Some(before), |number| number > 0);
+        let has_older = batch.first_offset != Some(before) && batch.first_message != Some(0);
         if batch.gap {
             warn("gap: older messages were trimmed");
         } else if let Some(first) = batch.first_offset.filter(|_| has_older) {

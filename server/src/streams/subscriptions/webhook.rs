@@ -111,8 +111,11 @@ impl Courier {
 
     async fn client(&self) -> Result<&Client, String> {
         let build = || {
-            let client =
-                Client::builder().no_proxy().redirect(Policy::none()).dns_resolver(Arc::new(Guarded));
+            let client = Client::builder()
+                .no_gzip()
+                .no_proxy()
+                .redirect(Policy::none())
+                .dns_resolver(Arc::new(Guarded));
             let client = client.user_agent(concat!("tailwater/", env!("CARGO_PKG_VERSION")));
             // Shorter than the five seconds after which Node.js closes a connection.
             client

@@ -32,6 +32,8 @@ struct Stored {
 }
 
 pub struct Delivery {
+    /// Whether to keep asking the server about the stream while there is no input.
+    stops_on_close: bool,
     format: Format,
     stream: StreamHandle,
     /// No other run has the producer's id, so none can have fenced it.
@@ -55,14 +57,18 @@ impl Delivery {
         stream: &StreamHandle,
         producer_id: Option<&str>,
         create: Option<Create>,
+        stops_on_close: bool,
         deadline: Duration,
         format: Format,
     ) -> Result<Self> {
-        let settings = stream.producer(producer_id.map_or_else(unique_id, str::to_owned));
-        let settings = create.into_iter().fold(settings, ProducerBuilder::or_create);
+        let mut settings = stream.producer(producer_id.map_or_else(unique_id, str::to_owned));
+        if let Some(create) = create {
+            settings = settings.or_create(create);
+        }
         // Depth is left to the server, whose limit may be any: `recover` singles out the line.
         let settings = settings.delivery_deadline(deadline.max(MIN_DEADLINE)).max_json_depth(usize::MAX);
         Ok(Self {
+            stops_on_close,
             format,
             stream: stream.clone(),
             has_own_id: producer_id.is_none(),
@@ -127,7 +133,7 @@ impl Delivery {
                 self.settle();
                 return Ok(offset);
             }
-            let awaits_only_input = all_taken && self.newest.is_none();
+            let watches = self.stops_on_close && all_taken && self.newest.is_none();
             let step = tokio::select! {
                 biased;
                 _ = redraw.tick() => {
@@ -157,7 +163,7 @@ impl Delivery {
                     self.newest = None;
                     ack.map(|ack| (offset, covered) = (ack.offset, self.stored.messages + self.taken as u64))
                 }
-                cause = self.producer.stopped(), if awaits_only_input => Err(cause),
+                cause = self.producer.stopped(), if watches => Err(cause),
             };
             if let Err(error) = step {
                 self.recover(error, offset.as_ref(), covered).await?;

@@ -64,6 +64,10 @@ struct Options {
     #[arg(long, value_name = "ID", conflicts_with_all = ["key", "request_key", "if_match", "trim_before"])]
     producer_id: Option<String>,
 
+    /// While waiting for input, end as soon as someone else closes the stream or takes the producer id
+    #[arg(long, conflicts_with_all = ["key", "request_key", "if_match", "trim_before"])]
+    stop_on_close: bool,
+
     /// Close the stream once everything is stored
     #[arg(long)]
     close: bool,
@@ -111,7 +115,7 @@ impl Append {
         } else {
             let deadline = target.connection.retry_for(Patience::Long);
             let (id, create) = (options.producer_id.as_deref(), options.create(&stream));
-            let delivery = Delivery::new(&stream, id, create, deadline, format)?;
+            let delivery = Delivery::new(&stream, id, create, options.stop_on_close, deadline, format)?;
             (delivery.run(input, &mut interrupts, &options.verbosity).await?, false)
         };
         // An empty input has no first append to create the stream.
@@ -225,7 +229,7 @@ impl Options {
     }
 }
 
-/// Checked here, since the close comes only after all of the input is stored.
+/// Checked here, since the close comes only after all of the input is stored. Only the server knows how long it may be.
 fn close_reason(text: &str) -> Result<String, &'static str> {
     let is_valid = !text.is_empty() && text.trim() == text && !text.contains(char::is_control);
     is_valid.then(|| text.to_owned()).ok_or("it is empty, has spaces at an end, or has a control character")

@@ -21,7 +21,7 @@ use super::{
 
 const PAGE_BYTES: u64 = 4 << 20;
 
-/// No server can be set to take a larger append. It also bounds the memory in use.
+/// No server can be set to take a larger append. The memory in use is a few times the state.
 const MAX_STATE: ByteSize = ByteSize::mib(512);
 
 /// The pause after a lost race grows by a step each time.
@@ -49,7 +49,7 @@ impl Compact {
             return Err(closed());
         }
         let stream = self.target.stream(Patience::Long)?.content_type(&info.content_type);
-        let mut history = History::default();
+        let mut history = History { start: info.start_offset, ..History::default() };
         let (mut first_loss, mut pause) = (None, Duration::ZERO);
         loop {
             if let Some(tail) = self.attempt(&stream, &mut history).await? {
@@ -70,8 +70,11 @@ impl Compact {
 
     /// Gives the tail once the stream is compact, and `None` if another writer came first.
     async fn attempt(&self, stream: &StreamHandle, history: &mut History) -> Result<Option<Offset>> {
-        let Some(end) = history.read_on(stream).await.map_err(unchanged)? else {
-            *history = History::default();
+        let end = history.read_on(stream).await.map_err(unchanged)?;
+        // Another's trim removes keys that have been read, and the snapshot must not bring them back.
+        let start = stream.head().await.map_err(|error| unchanged(error.into()))?.start_offset;
+        let Some(end) = end.filter(|_| start == history.start) else {
+            *history = History { start, ..History::default() };
             return Ok(None);
         };
         let snapshot = history.state.snapshot();
@@ -106,6 +109,8 @@ impl Compact {
 /// What has been read so far.
 #[derive(Default)]
 struct History {
+    /// Where the stream started before the first page was read, if it had been trimmed.
+    start: Option<Offset>,
     state: State,
     messages: u64,
     end: Option<Offset>,
