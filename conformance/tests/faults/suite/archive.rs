@@ -6,8 +6,8 @@ use super::cluster::Cluster;
 use super::load::Load;
 
 const DUMP: &str = "--format=custom --compress=0 --file=backup";
-/// The streams that are checked at the end, and their forks.
-const LASTING: &str = "FROM tailwater.streams WHERE path NOT LIKE '%manager/%'";
+/// The streams that are written throughout and never trimmed, and their forks.
+const LASTING: &str = "FROM tailwater.streams WHERE path !~ 'manager/|^idle/|^compacted$'";
 
 pub async fn outage(cluster: &Cluster, load: &Load, mut random: fastrand::Rng) {
     let (bucket, acknowledged) = (&cluster.bucket, || load.history().totals.acknowledged);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tailwater_conformance::{JSON, Step, eventually, eventually_some};
-use tokio::time::sleep;
+use tailwater_conformance::{Caught, JSON, Step, eventually, eventually_some};
+use tokio::time::{sleep, timeout};
 
 use super::archive;
 use super::cluster::Cluster;
@@ -122,37 +122,53 @@ async fn kill(cluster: &mut Cluster, victim: usize, commit_arrives: bool) {
 
 async fn freeze(cluster: &Cluster, load: &Load, victim: usize, in_mid_message: bool) {
     const ENDED: &str = "ended the database connection of a node that stalled";
-    let ended_before = cluster.logged(ENDED);
+    /// From the end of a transaction to its line in the log.
+    const LOG_DELAY: Duration = Duration::from_secs(3);
+    eventually("a frozen transaction is ended", async || {
+        let ended_before = cluster.logged(ENDED);
+        let (caught, held) = catch_holding_a_head(cluster, load, victim).await;
+        let stalled = freeze_at(&cluster.nodes[victim], caught, in_mid_message).await;
+        // A fork needs its source's head, and must get it while the victim is still frozen.
+        let other = &cluster.nodes[(victim + 1) % cluster.nodes.len()];
+        let (name, source) = (format!("forks/{}", load.history().now()), other.stream(&held, JSON));
+        let fork = || other.stream(&name, JSON).put().header("stream-forked-from", source.path());
+        eventually("another node gets the head", async || matches!(fork().await.status, 200 | 201)).await;
+        // If none is ended, the head was held by another node that was slow, and the fault has missed.
+        let is_logged = eventually("the end is logged", async || cluster.logged(ENDED) > ended_before);
+        let has_hit = timeout(LOG_DELAY, is_logged).await.is_ok();
+        cluster.nodes[victim].thaw();
+        stalled.into_iter().for_each(|caught| caught.resume());
+        has_hit
+    })
+    .await;
+}
+
+/// Also returns the lasting stream whose head one transaction has held all the while.
+async fn catch_holding_a_head(cluster: &Cluster, load: &Load, victim: usize) -> (Caught, String) {
+    const HELD: &str = "SELECT path, xmax::text FROM tailwater.streams WHERE path = ANY($1) AND path NOT IN
+                        (SELECT path FROM tailwater.streams WHERE path = ANY($1) FOR UPDATE SKIP LOCKED)";
     let paths: Vec<_> = load.history().streams.keys().cloned().collect();
-    let (caught, held) = eventually_some("the node holds the head of a lasting stream", async || {
+    let mut connection = cluster.database.connect().await;
+    eventually_some("the node holds the head of a lasting stream", async || {
         let caught = cluster.links[victim].catch(Step::Save).await;
-        let held = "SELECT path FROM tailwater.streams WHERE path = ANY($1)
-                    EXCEPT SELECT * FROM (SELECT path FROM tailwater.streams WHERE path = ANY($1) FOR UPDATE SKIP LOCKED) AS free";
-        let mut connection = cluster.database.connect().await;
-        let mut look = async || sqlx::query_scalar(held).bind(&paths).fetch_all(&mut connection).await.unwrap();
-        // Other nodes hold heads too, but only for a moment.
-        let mut held: Vec<String> = look().await;
+        let mut look = async || sqlx::query_as(HELD).bind(&paths).fetch_all(&mut connection).await.unwrap();
+        // Other nodes hold heads too, but each of their transactions only for a moment.
+        let mut held: Vec<(String, String)> = look().await;
         for _ in 0..10 {
+            if held.is_empty() {
+                break;
+            }
             sleep(Duration::from_millis(10)).await;
             let still = look().await;
-            held.retain(|path| still.contains(path));
+            held.retain(|head| still.contains(head));
         }
         match held.pop() {
-            Some(path) => return Some((caught, path)),
+            Some((path, _)) => return Some((caught, path)),
             None => caught.resume(),
         }
         None
     })
-    .await;
-    let stalled = freeze_at(&cluster.nodes[victim], caught, in_mid_message).await;
-    // A fork needs its source's head, and must get it while the victim is still frozen.
-    let (other, name) = (&cluster.nodes[(victim + 1) % cluster.nodes.len()], format!("forks/{ended_before}"));
-    let fork =
-        || other.stream(&name, JSON).put().header("stream-forked-from", other.stream(&held, JSON).path());
-    eventually("another node gets the head", async || matches!(fork().await.status, 200 | 201)).await;
-    eventually("the frozen transaction is ended", async || cluster.logged(ENDED) > ended_before).await;
-    cluster.nodes[victim].thaw();
-    stalled.into_iter().for_each(|caught| caught.resume());
+    .await
 }
 
 async fn overlap(cluster: &mut Cluster, load: &Load, victim: usize, mut random: fastrand::Rng) {

@@ -83,6 +83,10 @@ pub struct History {
     pub totals: Totals,
     /// For each writer, when the last of its acknowledged writes began.
     pub progress: BTreeMap<String, Time>,
+    /// The first violations that clients have found by themselves.
+    pub violations: Vec<String>,
+    /// How often each case of note came up. One that is listed with 0 fails the run.
+    pub cases: BTreeMap<&'static str, u64>,
     clock: Time,
     next_id: Id,
 }

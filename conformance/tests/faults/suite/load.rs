@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::{Mutex, MutexGuard};
 use tailwater_conformance::{Endpoint, JSON, eventually, within};
 use tailwater_producer::{Client, RetryPolicy, StreamHandle};
@@ -12,6 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::history::{History, Id};
 use super::lives::Action;
 use super::workloads::call;
+
+/// One fault of the server can make every later answer wrong.
+const MAX_VIOLATIONS: usize = 50;
 
 /// What a client's task is given.
 #[derive(Clone)]
@@ -30,7 +34,24 @@ impl Actor {
     /// Paces a writer. Returns false when it is to finish what it has begun, and end.
     pub async fn goes_on_after(&mut self, about: Duration) -> bool {
         tokio::time::sleep(about.mul_f64(2.0 * self.random.f64())).await;
-        !self.stopping.is_cancelled()
+        !self.is_stopping()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
+    /// Fails the run at its end. It is also printed now, beside the fault that caused it.
+    pub fn report(&self, violation: String) {
+        let violations = &mut self.history().violations;
+        if violations.len() < MAX_VIOLATIONS {
+            println!("violation: {}: {violation}", self.name);
+            violations.push(format!("{}: {violation}", self.name));
+        }
+    }
+
+    pub fn count(&self, case: &'static str) {
+        *self.history().cases.entry(case).or_default() += 1;
     }
 }
 
@@ -40,12 +61,13 @@ pub struct Load {
     stopping: CancellationToken,
     writers: JoinSet<()>,
     readers: JoinSet<()>,
+    audits: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Load {
     pub fn new(seed: u64) -> Self {
-        let (history, stopping, writers, readers) = Default::default();
-        Self { history, random: fastrand::Rng::with_seed(seed), stopping, writers, readers }
+        let (history, stopping, writers, readers, audits) = Default::default();
+        Self { history, random: fastrand::Rng::with_seed(seed), stopping, writers, readers, audits }
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
@@ -65,8 +87,34 @@ impl Load {
         task: impl FnOnce(Actor) -> F,
     ) {
         self.history().progress.insert(name.clone(), 0);
+        self.occasional_writer(name, task);
+    }
+
+    /// A writer with long pauses, for which the next fault does not wait.
+    pub fn occasional_writer<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        name: String,
+        task: impl FnOnce(Actor) -> F,
+    ) {
         let actor = self.actor(name);
         self.writers.spawn(task(actor));
+    }
+
+    /// The task runs once the writers have ended, for as long as it takes.
+    pub fn audit<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        name: String,
+        task: impl FnOnce(Actor) -> F,
+    ) {
+        let actor = self.actor(name);
+        self.audits.push(Box::pin(task(actor)));
+    }
+
+    /// Some client must [count](Actor::count) each of these cases, or the run has not tested it.
+    pub fn require(&self, cases: &[&'static str]) {
+        for case in cases {
+            self.history().cases.entry(case).or_default();
+        }
     }
 
     /// The task must end once the streams are closed. It fails the run by panicking.
@@ -121,6 +169,7 @@ impl Load {
             self.history().lives.entry(path).or_default().push(look);
         }
         ended_well &= within("the readers end", all_succeed(&mut self.readers)).await;
+        join_all(std::mem::take(&mut self.audits)).await;
         (std::mem::take(&mut *self.history()), ended_well)
     }
 }

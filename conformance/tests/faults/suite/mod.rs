@@ -8,10 +8,14 @@ mod checker_tests;
 mod cluster;
 mod faults;
 mod history;
+mod idle;
+mod keys;
 mod lives;
 mod load;
 mod outages;
 mod publisher;
+mod routes;
+mod snapshots;
 mod workers;
 mod workloads;
 
@@ -21,6 +25,7 @@ use std::time::{Duration, Instant};
 use cluster::Cluster;
 use faults::Fault;
 use load::Load;
+use routes::Routes;
 use tailwater_conformance::Endpoint;
 use tailwater_producer::ReadMode::{CatchUp, LongPoll, Sse};
 
@@ -82,6 +87,16 @@ async fn every_fault_leaves_a_true_history() {
         "roaming-manager",
         cluster.nodes.iter().map(|node| Endpoint::clone(node)).collect(),
     );
+    let routes = Routes::of(&cluster);
+    load.create(front, "keyed").await;
+    workloads::reader(&mut load, front, "keyed", LongPoll);
+    for n in 0..2 {
+        keys::writer(&mut load, &format!("keyed-writer-{n}"), &routes, "keyed");
+    }
+    for n in 0..4 {
+        idle::writer(&mut load, &format!("quiet-writer-{n}"), &routes);
+    }
+    snapshots::writers_and_compactor(&mut load, &routes, "compacted");
     run(&plan, &mut cluster, load).await;
 }
 
@@ -128,7 +143,8 @@ async fn run(plan: &Plan, cluster: &mut Cluster, mut load: Load) {
     let (history, clients_ended_well) = load.finish(&cluster.nodes[0]).await;
     println!("{} faults in {:.0?}: {hits:?}", hits.values().sum::<u64>(), started.elapsed());
     println!("messages: {:?}; {} paths created, closed or deleted", history.totals, history.lives.len());
-    let mut broken = Vec::new();
+    println!("cases: {:?}", history.cases);
+    let mut broken = history.violations.clone();
     for (path, stream) in &history.streams {
         for checker::Violation { rule, examples } in checker::check(stream) {
             broken.push(format!("{path}: {rule}, {} times, first: {}", examples.len(), examples[0]));
@@ -144,5 +160,6 @@ async fn run(plan: &Plan, cluster: &mut Cluster, mut load: Load) {
         plan.seed
     );
     assert_eq!(hits.len(), plan.kinds.len(), "some kind of fault never hit");
+    assert!(!history.cases.values().any(|count| *count == 0), "some case never came up: {:?}", history.cases);
     println!("no violation");
 }

@@ -11,15 +11,18 @@ use super::lives::{Action, Answer, Call};
 use super::load::{Load, handle};
 
 const PACE: Duration = Duration::from_millis(40);
+/// How many of a producer's bursts may queue for their acknowledgement. That keeps several batches in flight, and the
+/// next fault waits for them all.
+const BACKLOG: usize = 3;
 /// The statuses that promise that nothing was stored: unavailable, and a full disk.
-const NOT_STORED: [u16; 2] = [503, 507];
+pub const NOT_STORED: [u16; 2] = [503, 507];
 
 /// Our library's producer, which no fault may stop. It appends about `burst` messages at a time, in several
 /// batches, and now and then starts again under the same id.
 pub fn producer(load: &mut Load, name: &str, endpoint: &Endpoint, path: &'static str, burst: u64) {
     let settings = handle(endpoint, path).producer(name).max_batch_bytes(burst as usize * 6);
     load.writer(name.into(), async move |mut actor| {
-        let (sender, mut bursts) = mpsc::channel::<(Write, Result<Ticket>)>(16);
+        let (sender, mut bursts) = mpsc::channel::<(Write, Result<Ticket>)>(BACKLOG);
         let recorder = actor.clone();
         let record = async move {
             let mut outcome = Ok(());
