@@ -145,7 +145,12 @@ impl Connection {
 
     /// Starts a read. The response's body is left to be read.
     pub async fn get(&mut self, path: &str, query: &str) -> Result<()> {
-        let request = self.encode("GET", &format!("{path}?{query}"), "");
+        self.get_with(path, query, "").await
+    }
+
+    /// Each line of `headers` ends in CRLF.
+    pub async fn get_with(&mut self, path: &str, query: &str, headers: &str) -> Result<()> {
+        let request = self.encode("GET", &format!("{path}?{query}"), headers);
         self.begin(request.as_bytes(), 200).await.with_context(|| format!("GET {path}?{query}"))
     }
 
@@ -247,7 +252,8 @@ impl Connection {
         Ok(status)
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
+    /// Of the last response.
+    pub fn header(&self, name: &str) -> Option<&str> {
         let mut rest = &self.headers[..];
         while let Some(end) = memchr(b'\n', rest) {
             if rest.get(name.len()) == Some(&b':') && rest[..name.len()].eq_ignore_ascii_case(name.as_bytes())

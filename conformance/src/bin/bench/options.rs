@@ -110,6 +110,9 @@ pub struct Sizes {
     pub catch_up_mib: usize,
     pub catch_up_readers: usize,
     pub large_mib: usize,
+    /// The stream to compare with has a tenth of them.
+    pub sought_messages: usize,
+    pub state_updates: usize,
     pub tokens: usize,
     /// How many of the tokens are written over HTTP.
     pub real_tokens: usize,
@@ -138,6 +141,8 @@ impl Sizes {
         catch_up_mib: 100,
         catch_up_readers: 16,
         large_mib: 1024,
+        sought_messages: 1_000_000,
+        state_updates: 50_000,
         tokens: 1_000_000,
         real_tokens: 1000,
         messages: 500_000,
@@ -161,6 +166,8 @@ impl Sizes {
         catch_up_mib: 2,
         catch_up_readers: 2,
         large_mib: 4,
+        sought_messages: 10_000,
+        state_updates: 1000,
         tokens: 5000,
         real_tokens: 20,
         messages: 15_000,

@@ -5,6 +5,7 @@ mod appends;
 mod archive;
 mod catch_up;
 mod chats;
+mod compression;
 mod held_snapshot;
 mod large_appends;
 mod live;
@@ -12,6 +13,7 @@ mod overload;
 mod producer;
 mod publish;
 mod scale;
+mod seeks;
 mod steady_chats;
 mod subscriptions;
 mod tokens;
@@ -66,6 +68,8 @@ pub enum Workload {
     ManyStreams,
     /// A stream of 1 GiB against one of 100 MiB
     LargeStream,
+    /// `before`, `since` and `from-message` on 1,000,000 messages against 100,000, and a compressed catch-up
+    Seeks,
     /// Appends with 1,000 subscriptions against none
     Subscriptions,
     /// From the COMMIT of a `tailwater.publish` to an SSE reader
@@ -107,6 +111,10 @@ impl Workload {
             Self::Idle => live::idle(bench).await,
             Self::ManyStreams => scale::many_streams(bench).await,
             Self::LargeStream => scale::large_stream(bench).await,
+            Self::Seeks => {
+                seeks::run(bench).await?;
+                compression::run(bench).await
+            }
             Self::Subscriptions => subscriptions::run(bench).await,
             Self::Answers => archive::answers(bench).await,
             Self::ArchiveRead => archive::read(bench).await,

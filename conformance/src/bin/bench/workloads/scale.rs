@@ -13,7 +13,7 @@ use crate::report::{Reach, Row, Unit, grouped};
 use crate::streams::{MIB, MOST_AUDITED, Shape, Streams};
 
 /// How many times slower the large case may be.
-const SLOWER: f64 = 1.5;
+pub const SLOWER: f64 = 1.5;
 const SEEKS: usize = 25;
 
 pub async fn many_streams(bench: &mut Bench) -> Result<()> {
