@@ -183,11 +183,24 @@ pub struct Request(RequestBuilder);
 
 impl Request {
     pub fn header(self, name: &str, value: impl Display) -> Self {
-        Self(self.0.header(name, value.to_string().into_bytes()))
+        self.raw_header(name, value.to_string().as_bytes())
+    }
+
+    /// For a value that is not UTF-8.
+    pub fn raw_header(self, name: &str, value: &[u8]) -> Self {
+        Self(self.0.header(name, value))
+    }
+
+    pub fn headers(self, headers: &[(&str, &str)]) -> Self {
+        headers.iter().fold(self, |request, (name, value)| request.header(name, value))
     }
 
     pub fn producer(self, id: &str, epoch: u64, seq: u64) -> Self {
         self.header("producer-id", id).header("producer-epoch", epoch).header("producer-seq", seq)
+    }
+
+    pub fn version(self, version: http::Version) -> Self {
+        Self(self.0.version(version))
     }
 
     pub fn body(self, body: impl Into<Body>) -> Self {

@@ -56,14 +56,16 @@ impl Deployment {
         &self.nodes[index % self.nodes.len()]
     }
 
-    /// The number of rows in one of the server's tables, named without its schema. A WHERE clause may follow.
+    /// The number of rows in one of the server's tables, named without its schema. A WHERE clause may follow,
+    /// in which tables have their PostgreSQL schema.
     pub async fn rows(&self, table: &str) -> i64 {
         if let Some(database) = &self.database {
             return database.count(&format!("SELECT count(*) FROM tailwater.{table}")).await;
         }
         let mut sqlite = self.sqlite().await;
-        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
-        let rows = query.fetch_one(&mut sqlite).await.expect("cannot count rows");
+        let sql = format!("SELECT count(*) FROM {}", table.replace("tailwater.", ""));
+        let rows =
+            sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut sqlite).await.expect("cannot count rows");
         let _ = sqlite.close().await;
         rows
     }

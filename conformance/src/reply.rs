@@ -32,6 +32,12 @@ impl Reply {
         self
     }
 
+    #[track_caller]
+    pub fn expect_no_header(self, name: &str) -> Self {
+        assert!(self.header(name).is_none(), "expected no {name}, got {self:?}");
+        self
+    }
+
     /// The code and message of the error body, which must have the documented shape.
     #[track_caller]
     pub fn error(&self) -> (String, String) {
