@@ -8,9 +8,6 @@ use crate::suite::history::Fate;
 pub const IDLE_REASON: &str = "idle";
 pub const WRITERS_REASON: &str = "done";
 
-/// A node dates an append by its estimate of the database's clock, which may be this far behind.
-const MAX_CLOCK_LAG: Duration = Duration::from_millis(50);
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Message,
@@ -133,6 +130,6 @@ fn the_first_closes_reason_stays(record: &Record) -> bool {
 /// counts if it can still be read: a crash of the database loses it, even if it was acknowledged.
 fn stays_open_for_its_idle_time(record: &Record) -> bool {
     let last_used = record.stored().next_back().map_or(record.began_at, |append| append.sent_at);
-    let is_early = |close: &Closed| close.seen_at + MAX_CLOCK_LAG < last_used + record.idle;
+    let is_early = |close: &Closed| close.seen_at < last_used + record.idle;
     record.is_closed_by_writer() || !record.closes.first().is_some_and(is_early)
 }
