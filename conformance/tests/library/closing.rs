@@ -23,7 +23,8 @@ async fn writing(stream: &StreamHandle) -> Producer {
 
 async fn a_reason_reaches_readers_and_writers(setup: Setup) {
     let server = Deployment::start(setup).await;
-    let reason = Some("arrêté by Ada");
+    let text = "arrêté by the user";
+    let reason = Some(text);
     for way in ["stream", "append", "producer", "create"] {
         let [near, far] = on_two_nodes(&server, way);
         let mut readers = MODES.map(|mode| far.read().mode(mode).json::<u32>());
@@ -33,7 +34,6 @@ async fn a_reason_reaches_readers_and_writers(setup: Setup) {
                 assert_eq!(live.next_batch().await.unwrap().unwrap().close_reason, None);
             }
         }
-        let text = reason.unwrap();
         match way {
             "stream" => assert_eq!(near.close_with_reason(text).await.unwrap().reason.as_deref(), reason),
             "append" => drop(near.append(number(1)).and_close_with_reason(text).await.unwrap()),
