@@ -12,6 +12,7 @@ use crate::kit::{Age, Alternating, CLOSE, CREATE, Server, TRIM_ALL, items};
 
 on_sqlite_and_cluster!(
     the_close_grant_allows_a_close_without_data_and_nothing_else,
+    the_close_grant_closes_a_stream_of_any_age,
     a_producer_may_ask_after_itself_with_the_append_grant,
     a_trim_needs_delete_and_a_snapshot_append_too,
     creating_with_an_append_needs_both_grants,
@@ -75,6 +76,20 @@ async fn the_close_grant_allows_a_close_without_data_and_nothing_else(setup: Set
         stop.await.expect(204).expect_header("stream-close-reason", "stopped");
     }
     allowing("append", stream.post("2")).await.expect_error(409, "STREAM_CLOSED");
+}
+
+async fn the_close_grant_closes_a_stream_of_any_age(setup: Setup) {
+    let mut server = Server::with(setup, Age::Rows, Node::builder().flag("--jwt-secret", SECRET)).await;
+    for age in Age::ALL {
+        let path = format!("chat/{age:?}");
+        allowing("create", server.stream(&path, JSON).put().body("1")).await.expect(201);
+        server.age_to(age).await;
+        server.assert_ages(&path, &[age]).await;
+        let stream = server.stream(&path, JSON);
+        allowing("close", stream.post("").headers(&[CLOSE])).await.expect(204);
+        let page = allowing("read", stream.get("offset=-1")).await.expect_header("stream-closed", "true");
+        assert_eq!(page.json(), json!([1]));
+    }
 }
 
 async fn a_producer_may_ask_after_itself_with_the_append_grant(setup: Setup) {

@@ -16,6 +16,7 @@ on_sqlite_and_cluster!(
     appends_of_both_kinds_keep_it_open,
     readers_and_repeats_do_not_keep_it_open,
     it_is_closed_after_the_death_of_the_node_that_created_it,
+    a_writer_gets_its_idle_time_again_after_an_outage,
     the_setting_is_fixed_at_creation,
 );
 
@@ -121,6 +122,19 @@ async fn it_is_closed_after_the_death_of_the_node_that_created_it(setup: Setup) 
     }
     until_closed(&server.stream("answer", JSON)).await;
     assert_closed_for(&server, "answer", Some("idle")).await;
+}
+
+async fn a_writer_gets_its_idle_time_again_after_an_outage(setup: Setup) {
+    let mut server = Server::start(setup).await;
+    // SQL makes it overdue while no node runs, so it cannot have been closed before.
+    server.stream("s", JSON).put().header(IDLE_CLOSE, 3600).await.expect(201);
+    join_all(server.deployment.nodes.iter_mut().map(Node::kill)).await;
+    let overdue = format!("UPDATE tailwater.streams SET idle_close = {}, appended_at = 1", IDLE.as_secs());
+    server.execute(&format!("{overdue}; UPDATE tailwater.work SET due_at = 1")).await;
+    let back = Instant::now();
+    join_all(server.deployment.nodes.iter_mut().map(Node::restart)).await;
+    until_closed(&server.stream("s", JSON)).await;
+    assert!(back.elapsed() >= IDLE);
 }
 
 async fn the_setting_is_fixed_at_creation(setup: Setup) {

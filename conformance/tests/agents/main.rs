@@ -8,6 +8,7 @@ macro_rules! on_sqlite_and_cluster {
 }
 
 mod access;
+mod clients;
 mod closing;
 mod compression;
 mod creating;

@@ -7,6 +7,7 @@ use crate::kit::{CLOSE, EPHEMERAL, Server, TRIM_ALL, messages_in, race};
 use crate::samples::{HUGE, MESSAGES, assert_messages, samples};
 
 on_sqlite_and_cluster!(
+    ephemeral_messages_before_the_offset_go_too,
     a_trim_removes_just_what_comes_before_its_offset,
     a_snapshot_frees_all_that_no_fork_needs,
     one_of_many_snapshots_wins_and_the_others_trim_nothing,
@@ -202,4 +203,20 @@ async fn a_live_reader_gets_the_message_just_before_a_snapshot() {
     stream.via(awake).post(r#""snapshot""#).headers(&[TRIM_ALL, CLOSE]).await.expect(204);
     asleep.thaw();
     assert_eq!(messages_in(&reader.rest().await), ["update", "snapshot"]);
+}
+
+async fn ephemeral_messages_before_the_offset_go_too(setup: Setup) {
+    let server = Server::start(setup).await;
+    let stream = server.create("s", JSON).await;
+    stream.append("1").await;
+    let offset = stream.post("2").headers(&[EPHEMERAL]).await.expect(204).offset();
+    stream.post("3").headers(&[EPHEMERAL]).await.expect(204);
+    stream.append("4").await;
+    stream
+        .post("")
+        .header("stream-trim-before", &offset)
+        .await
+        .expect(204)
+        .expect_header("stream-start-offset", &offset);
+    assert_eq!(stream.messages().await, [3, 4]);
 }
