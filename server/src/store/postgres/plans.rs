@@ -7,10 +7,13 @@ use tailwater_conformance::Database;
 
 use super::connect::SESSION;
 
-/// A line of a plan that scans a table, and the line after it.
-fn is_whole_scan([scan, next]: &[String; 2]) -> bool {
+/// Judges the second of three lines of a plan.
+fn is_whole_scan([parent, scan, next]: &[String; 3]) -> bool {
+    // As `min` does. From PostgreSQL 17 on, that has no condition on a column that cannot be null.
+    let takes_first_entry =
+        parent.contains("Limit") && scan.contains("Index Only") && !next.contains("Filter");
     let is_on_index = scan.contains(" using ") && !scan.contains(" on pg_");
-    scan.contains("Seq Scan") || (is_on_index && !next.contains("Index Cond"))
+    scan.contains("Seq Scan") || (is_on_index && !takes_first_entry && !next.contains("Index Cond"))
 }
 
 #[tokio::test]
@@ -39,11 +42,11 @@ async fn no_statement_scans_a_whole_table_that_the_statistics_call_empty() {
         let plan: Vec<String> =
             session.fetch_all(AssertSqlSafe(explain)).await.unwrap().iter().map(|row| row.get(0)).collect();
         lookups += plan.iter().filter(|line| line.contains("Index Cond")).count();
-        let plan = [plan, vec![String::new()]].concat();
+        let plan = [vec![String::new()], plan, vec![String::new()]].concat();
         scans.extend(
             plan.array_windows()
                 .filter(|lines| is_whole_scan(lines))
-                .map(|[scan, _]| format!("{path:?}: {scan}")),
+                .map(|[_, scan, _]| format!("{path:?}: {scan}")),
         );
     }
     assert!(lookups > 0);
