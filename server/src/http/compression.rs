@@ -6,7 +6,7 @@ use bytes::Bytes;
 use flate2::write::GzEncoder;
 use http::{HeaderMap, HeaderValue, header};
 
-use crate::streams::{Budget, Failure, Permit};
+use crate::streams::{Budget, Failure, Permit, off_thread};
 
 /// A compressor holds about 1 MiB for as long as its page is being sent.
 const PAGES_AT_ONCE: usize = 32;
@@ -102,11 +102,11 @@ impl Compressor {
     /// Waits for a turn on a thread, and returns what there is to send.
     pub async fn push(mut self, pieces: Vec<Bytes>, is_last: bool) -> Result<(Self, Bytes), Failure> {
         let turn = self.threads.take(1).await;
-        let encoding = tokio::task::spawn_blocking(move || {
+        let encoding = off_thread(move || {
             let _turn = turn;
             self.encoder.encode(&pieces, is_last).map(|bytes| (self, bytes.into()))
         });
-        encoding.await.ok().and_then(Result::ok).ok_or(Failure::Unavailable)
+        encoding.await?.map_err(|_| Failure::Unavailable)
     }
 }
 

@@ -61,9 +61,7 @@ impl From<StoreError> for Failure {
 }
 
 /// For work on much data, which would block the thread that serves other requests.
-pub(super) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Failure> {
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
     spawn_blocking(work).await.map_err(|_| Failure::Unavailable)
 }
 

@@ -14,7 +14,7 @@ use super::{
     create,
 };
 use crate::{
-    access::{Denial, Permission},
+    access::Permission,
     http::{
         body,
         error::{ApiError, ErrorCode},
@@ -54,7 +54,12 @@ pub async fn append(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
 /// A separate function, so that its locals are freed before the commit is awaited.
 async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, Option<Permit>), ApiError> {
     let (app, fields) = (call.app, call.fields());
-    check_append_grant(call, body.size_hint().lower() > 0)?;
+    let may_append = call.caller.check(Permission::Append, &call.path);
+    if let Err(denial) = &may_append
+        && (body.size_hint().lower() > 0 || !may_close_or_trim(call))
+    {
+        return Err(denial.clone().into());
+    }
     let mut append = Append {
         mode: fields.mode()?,
         close: fields.closed(),
@@ -85,7 +90,7 @@ async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, O
     }
     if !data.is_empty() {
         // A body that is sent in chunks does not announce its size.
-        check_append_grant(call, true)?;
+        may_append?;
         let missing = || invalid(&header::CONTENT_TYPE, "is missing; it must be the stream's content type");
         let content_type = fields.content_type()?.ok_or_else(missing)?;
         let payload = app.bodies.parse(data, &mut permit, content_type.format()).await?;
@@ -98,16 +103,13 @@ async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, O
 }
 
 /// A request that only closes can do with the `close` grant, and one that only trims needs none but `delete`.
-fn check_append_grant(call: &Call<'_>, has_body: bool) -> Result<(), Denial> {
-    call.caller.check(Permission::Append, &call.path).or_else(|denial| {
-        let has = |name| call.request.headers.contains_key(name);
-        let is_allowed = match call.fields().closed() {
-            _ if has_body || [PRODUCER_ID, SEQ, IDEMPOTENCY_KEY, CREATE].into_iter().any(has) => false,
-            true => call.caller.check(Permission::Close, &call.path).is_ok(),
-            false => has(TRIM_BEFORE),
-        };
-        is_allowed.then_some(()).ok_or(denial)
-    })
+fn may_close_or_trim(call: &Call<'_>) -> bool {
+    let has = |name| call.request.headers.contains_key(name);
+    match call.fields().closed() {
+        _ if [PRODUCER_ID, SEQ, IDEMPOTENCY_KEY, CREATE].into_iter().any(has) => false,
+        true => call.caller.check(Permission::Close, &call.path).is_ok(),
+        false => has(TRIM_BEFORE),
+    }
 }
 
 /// All beside the body that a repeat under the same key must keep. Its digest is stored, so this text cannot change.
