@@ -65,12 +65,15 @@ async fn packed_data_is_trimmed_and_freed_around_a_fork(setup: Setup) {
         }
     }
     until_rows(&server, "chunks", 0).await;
+    // By position and not by count: a letter is in two segments if packing met it while the stream was busy.
+    let unneeded = format!("segments WHERE position >= {SEGMENT} AND position < {}", 3 * SEGMENT);
+    assert!(server.rows(&unneeded).await >= 2);
     server
         .restart_with(&format!(
             "{PACK_AT_ONCE}streams.rules = [{{ name = 'source', retention.max_bytes = 1 }}]"
         ))
         .await;
-    until_rows(&server, "segments", 2).await;
+    until_rows(&server, &unneeded, 0).await;
     let (source, fork) = (source.via(&server), fork.via(&server));
     assert!([source.text().await, fork.text().await] == ["d", "a"].map(|letter| letter.repeat(SEGMENT)));
     for stream in [source, fork] {
