@@ -35,6 +35,7 @@ impl Nginx {
         let mut openssl = Command::new(tools::find("openssl", []));
         openssl.args("req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256".split(' '));
         openssl.args("-keyout key.pem -out certificate.pem -subj /CN=127.0.0.1".split(' ')).current_dir(dir);
+        openssl.args("-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE".split(' '));
         output_of(openssl).await;
         let mut nginx = Self::start_in(process, nodes).await;
         nginx._ports.push(port);
@@ -51,6 +52,11 @@ impl Nginx {
         // It writes this file once it has bound its port.
         process.wait_until_ready(|process| !process.read("nginx.pid").is_empty()).await;
         Self { process, endpoint: Endpoint::new(&format!("http://{}", port.address())), _ports: vec![port] }
+    }
+
+    /// The certificate of [`Self::with_tls`], for `SSL_CERT_FILE`.
+    pub fn certificate(&self) -> PathBuf {
+        self.process.dir().join("tls/certificate.pem")
     }
 
     pub fn logs(&self) -> String {

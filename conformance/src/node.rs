@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
 
-use crate::{Database, Endpoint, Port, Process, tailwater};
+use crate::{Database, Endpoint, Port, Process, eventually_some, tailwater};
 
 /// Settings for a node. With no store named, it keeps SQLite in a directory of its own.
 #[derive(Debug, Default, Clone)]
@@ -128,6 +128,18 @@ impl Node {
     /// Replaces the TOML file from the next [`Self::restart`] on.
     pub fn set_config(&mut self, toml: &str) {
         toml.clone_into(&mut self.settings.config);
+    }
+
+    /// Replaces the TOML file, sends SIGHUP, and returns the line of the log that says what came of it.
+    pub async fn reload(&self, toml: &str) -> String {
+        fs::write(self.process.dir().join("tailwater.toml"), toml).expect("cannot write the TOML file");
+        let before = self.logs().len();
+        self.process.signal(Signal::HUP);
+        let said = |line: &&str| line.contains("keys, secrets and grants");
+        eventually_some("the node reloads", async || {
+            self.logs()[before..].lines().find(said).map(str::to_owned)
+        })
+        .await
     }
 
     /// Undoes [`NodeBuilder::binary`] from the next [`Self::restart`] on.

@@ -47,8 +47,12 @@ CREATE TABLE keys (
 
 CREATE INDEX keys_expiry ON keys (expires_at);
 
--- How far the freeing of an entry has come.
 ALTER TABLE garbage ADD COLUMN freed_to INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE garbage ADD COLUMN path TEXT;
+
+DROP INDEX subscriptions_prefix;
+ALTER TABLE subscriptions DROP COLUMN prefix;
+CREATE INDEX subscriptions_pattern ON subscriptions (pattern) WHERE pattern IS NOT NULL;
 
 -- Tokens that a head's `history` no longer has room for. Offsets that carry one are good up to its position.
 CREATE TABLE old_tokens (
@@ -97,7 +101,20 @@ CREATE TABLE objects (
     created_at INTEGER NOT NULL,
     boot       INTEGER NOT NULL,
     is_used    INTEGER NOT NULL DEFAULT 0,
-    dead_at    INTEGER
+    dead_at    INTEGER,
+    must_rewrite INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE remains (object_id INTEGER NOT NULL, path TEXT NOT NULL, PRIMARY KEY (path, object_id)) STRICT, WITHOUT ROWID;
+CREATE INDEX remains_object ON remains (object_id);
+
+CREATE TABLE erasures (
+    id           INTEGER PRIMARY KEY,
+    requested_at INTEGER NOT NULL,
+    with_forks   INTEGER NOT NULL,
+    prefix       TEXT NOT NULL,
+    resume_at    TEXT NOT NULL,
+    UNIQUE (prefix, with_forks)
 ) STRICT;
 
 CREATE TABLE archive (id INTEGER NOT NULL, boot INTEGER, hold_until INTEGER NOT NULL DEFAULT 0) STRICT;

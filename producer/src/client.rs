@@ -6,8 +6,9 @@ use reqwest::redirect;
 use url::Url;
 
 use crate::{
-    Error, List, Result, RetryPolicy, StreamHandle, WebhookKeys, Worker,
+    Erase, Erasure, Error, List, Result, RetryPolicy, StreamHandle, Usage, WebhookKeys, Worker,
     secrets::public_url,
+    tenants::about,
     transport::{HeaderList, HeaderSource, Request, Transport, header_map},
 };
 
@@ -73,6 +74,26 @@ impl Client {
     /// Lists streams in the order of their paths. A Tailwater extension.
     pub fn list(&self) -> List {
         List::new(self.transport.clone(), self.endpoint("streams"))
+    }
+
+    /// Counts the streams whose paths start with `prefix`, and their bytes. A Tailwater extension.
+    pub async fn usage(&self, prefix: impl AsRef<str>) -> Result<Usage> {
+        self.transport.json(&about(http::Method::GET, &self.endpoint("usage"), prefix.as_ref())).await
+    }
+
+    /// Erases every stream whose path starts with `prefix`, for good. Await the result. A Tailwater extension.
+    ///
+    /// `users/4` also starts `users/42`, so end the prefix with a slash. [`erasure`](Self::erasure) shows the progress.
+    pub fn erase(&self, prefix: impl AsRef<str>) -> Erase {
+        Erase::new(
+            self.transport.clone(),
+            about(http::Method::DELETE, &self.endpoint("streams"), prefix.as_ref()),
+        )
+    }
+
+    /// Shows what [`erase`](Self::erase) would remove, or has yet to. A Tailwater extension.
+    pub async fn erasure(&self, prefix: impl AsRef<str>) -> Result<Erasure> {
+        self.transport.json(&about(http::Method::GET, &self.endpoint("erasures"), prefix.as_ref())).await
     }
 
     /// A worker for the pull-wake subscription with this id. `name` shows others who holds the lease.

@@ -98,6 +98,9 @@ pub enum ErrorKind {
     /// The server ignored an extension: it is an older Tailwater, or another server.
     #[error("not supported by this server")]
     Unsupported,
+    /// The write would take its tenant past a quota. It may succeed once streams have been deleted or trimmed.
+    #[error("over quota")]
+    QuotaExceeded,
 }
 
 /// What became of the data of a write that failed.

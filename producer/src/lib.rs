@@ -14,6 +14,7 @@ mod refusal;
 mod retry;
 mod secrets;
 mod stream;
+mod tenants;
 #[cfg(test)]
 mod testing;
 mod transport;
@@ -32,5 +33,6 @@ pub use producer::{Ack, Producer, ProducerBuilder, Progress, Ticket};
 pub use reader::{Batch, Read, ReadMode, Reader, Start};
 pub use retry::RetryPolicy;
 pub use stream::{Closed, StreamHandle, StreamInfo};
+pub use tenants::{Erase, Erasure, Usage};
 pub use webhook::WebhookKeys;
 pub use worker::{Work, Worker};

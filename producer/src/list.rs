@@ -68,6 +68,9 @@ pub struct ListedStream {
     /// How long it may go without an append before the server closes it.
     #[serde(default, rename = "idle_close_seconds", deserialize_with = "seconds")]
     pub idle_close: Option<Duration>,
+    /// The path of the stream that it is a fork of, if the caller may read that.
+    #[serde(default)]
+    pub forked_from: Option<String>,
 }
 
 impl List {

@@ -11,7 +11,7 @@ pub fn from_response(status: u16, facts: Facts, body: &[u8], secrets: &Secrets) 
     let (code, reason) = explanation(body, secrets);
     let kind = code
         .as_deref()
-        .filter(|_| status == 409 || status == 410)
+        .filter(|_| matches!(status, 402 | 409 | 410))
         .and_then(kind_of_code)
         .unwrap_or_else(|| kind_of_status(status, &facts, &reason));
     // A proxy may answer 408 or 5xx after it passed the request on. Only Tailwater's 503 rules that out.
@@ -50,6 +50,7 @@ fn kind_of_code(code: &str) -> Option<ErrorKind> {
         "CONTENT_TYPE_MISMATCH" => ErrorKind::ContentTypeMismatch,
         "STREAM_EXISTS" | "SEQ_CONFLICT" => ErrorKind::Conflict,
         "IDEMPOTENCY_CONFLICT" => ErrorKind::IdempotencyConflict,
+        "QUOTA_EXCEEDED" => ErrorKind::QuotaExceeded,
         "UNAUTHORIZED" => ErrorKind::Unauthorized,
         "FORBIDDEN" => ErrorKind::Forbidden,
         "RATE_LIMITED" | "OVERLOADED" | "UNAVAILABLE" | "INTERNAL" => ErrorKind::Unavailable,

@@ -46,6 +46,8 @@ pub struct StreamInfo {
     pub idle_close: Option<Duration>,
     /// The earliest offset that is kept, once the stream has been trimmed. Only Tailwater states it.
     pub start_offset: Option<Offset>,
+    /// The path of the stream that it is a fork of, if the caller may read that. Only Tailwater states it.
+    pub forked_from: Option<String>,
 }
 
 /// The answer to [`StreamHandle::close_with_reason`].
@@ -96,6 +98,9 @@ impl StreamHandle {
             close_reason: facts.close_reason,
             idle_close: wire::seconds(headers, wire::IDLE_CLOSE),
             start_offset: facts.start_offset,
+            forked_from: wire::text(headers, wire::FORKED_FROM)
+                .and_then(|source| source.strip_prefix("/v1/stream/"))
+                .map(|path| percent_encoding::percent_decode_str(path).decode_utf8_lossy().into()),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use tokio::task::JoinHandle;
@@ -85,6 +85,7 @@ impl ServerBuilder {
 pub struct Server {
     url: String,
     store: String,
+    app: Weak<App>,
     stop: DropGuard,
     running: JoinHandle<()>,
 }
@@ -116,6 +117,19 @@ impl Server {
         &self.store
     }
 
+    /// Takes the credentials and secrets of the settings that `load` reads. After an error the old ones stay.
+    pub(crate) async fn reload(
+        &self,
+        load: impl FnOnce() -> Result<Config, ConfigError> + Send + 'static,
+    ) -> Result<(), ConfigError> {
+        let Some(app) = self.app.upgrade() else { return Ok(()) };
+        let owned = app.clone();
+        let reloading = tokio::task::spawn_blocking(move || owned.reload(&load()?));
+        reloading.await.map_err(|error| ConfigError(error.to_string()))??;
+        app.streams.subscriptions.seal_keys().await;
+        Ok(())
+    }
+
     pub(crate) async fn start(config: Config) -> Result<Self, StartError> {
         let config = Arc::new(config);
         let access = Access::new(&config)?;
@@ -134,10 +148,11 @@ impl Server {
 
         let metrics = Arc::new(Metrics::new());
         let streams = Streams::start(store, bucket, config.clone(), metrics.clone());
+        streams.subscriptions.seal_keys().await;
         let app = App::start(streams, config, access, metrics, listener.address());
         let stop = CancellationToken::new();
-        let running = tokio::spawn(run(app, listener, metrics_listener, stop.clone()));
-        Ok(Self { url, store: description, stop: stop.drop_guard(), running })
+        let running = tokio::spawn(run(app.clone(), listener, metrics_listener, stop.clone()));
+        Ok(Self { url, store: description, app: Arc::downgrade(&app), stop: stop.drop_guard(), running })
     }
 }
 

@@ -11,3 +11,4 @@ mod reading;
 mod seeking;
 mod shell;
 mod single_steps;
+mod tenants;

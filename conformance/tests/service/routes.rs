@@ -5,11 +5,15 @@ use http::Method;
 use serde_json::{Value, json};
 use tailwater_conformance::{Endpoint, JSON, Reply, Request};
 
-use crate::support::{Bearer, KEY, SECRET, claims, guarded, now, sign};
+use crate::provider::{AUDIENCE, ISSUER, Key, Provider, user, with};
+use crate::support::{Bearer, KEY, SECRET, claims, now, sign};
 
 const PERMISSIONS: [&str; 5] = ["read", "append", "create", "delete", "admin"];
-const ISSUER: &str = "https://app.example";
-const AUDIENCE: &str = "streams";
+/// A provider's token names its place in one of these claims.
+const GRANTS: &str = "access.grants = [
+    { stream = '{sub}/**', allow = ['read', 'append', 'create'] },
+    { stream = '{org.admin_of}/**', allow = ['read', 'append', 'create', 'delete', 'admin'] },
+]";
 
 const SUBSCRIPTION: &str = "/v1/stream/__ds/subscriptions/{}";
 const TERMS: &str = r#"{"type":"pull-wake","pattern":"t/{}","wake_stream":"t/wakes"}"#;
@@ -21,7 +25,9 @@ enum Need {
     AnyCredential,
     /// All of these, on the streams under `t/`.
     Grants(&'static [&'static str]),
-    AdminEverywhere,
+    /// This, on any streams.
+    Somewhere(&'static str),
+    Everywhere(&'static str),
     /// That of the subscription's current wake, which no credential here is.
     WakeToken,
 }
@@ -54,8 +60,15 @@ fn routes() -> Vec<Route> {
         route(M::GET, "/ui", Nothing, 200),
         route(M::GET, "/ui/main.js", Nothing, 200),
         Route { headers: preflight, ..route(M::OPTIONS, stream, Nothing, 200) },
-        route(M::GET, "/metrics", AdminEverywhere, 200),
+        route(M::GET, "/metrics", Everywhere("admin"), 200),
         route(M::GET, "/v1/streams", AnyCredential, 200),
+        route(M::GET, "/v1/usage?prefix=t/", read, 200),
+        route(M::GET, "/v1/usage?prefix=t", Everywhere("read"), 200),
+        route(M::GET, "/v1/usage", Everywhere("read"), 200),
+        route(M::GET, "/v1/erasures?prefix=t/", Grants(&["delete"]), 200),
+        route(M::DELETE, "/v1/streams?prefix=t/{}/", Grants(&["delete"]), 202),
+        route(M::DELETE, "/v1/streams?prefix=t/{}/&forks=delete", Everywhere("delete"), 202),
+        route(M::GET, "/v1/stream/__ds/subscriptions", Somewhere("admin"), 200),
         route(M::HEAD, stream, read, 200),
         route(M::GET, stream, read, 200),
         route(M::GET, "/v1/stream/t/{}?offset=-1&live=long-poll", read, 200),
@@ -71,7 +84,7 @@ fn routes() -> Vec<Route> {
         },
         route(M::DELETE, stream, Grants(&["delete"]), 204),
         route(M::GET, "/v1/stream/__ds/jwks.json", Nothing, 200),
-        post("/v1/stream/__ds/keys/rotate", "", AdminEverywhere, 200),
+        post("/v1/stream/__ds/keys/rotate", "", Everywhere("admin"), 200),
         Route { body: TERMS, ..route(M::PUT, "/v1/stream/__ds/subscriptions/{}-new", admin, 201) },
         route(M::GET, SUBSCRIPTION, admin, 200),
         route(M::DELETE, SUBSCRIPTION, admin, 204),
@@ -100,7 +113,7 @@ struct Credential {
     scheme: Option<&'static str>,
 }
 
-fn credentials(other_wake: String) -> Vec<Credential> {
+fn credentials(other_wake: String, keys: &[Key; 3]) -> Vec<Credential> {
     let all = PERMISSIONS.join(" ");
     let full = |stream, allow: &str| {
         let mut claims = claims(stream, allow);
@@ -134,6 +147,11 @@ fn credentials(other_wake: String) -> Vec<Credential> {
         changed("aud", Value::Null),
         changed("grants", json!([{ "stream": "t*", "allow": ["read"] }])),
         changed("grants", json!([{ "stream": "**", "allow": ["everything"] }])),
+        keys[0].sign(&with(user("t"), json!({ "exp": now() - 1 }))),
+        keys[1].sign(&with(user("t"), json!({ "iss": "https://other.example" }))),
+        keys[2].sign(&with(user("t"), json!({ "aud": "other" }))),
+        Key::new(keys[1].id, keys[1].algorithm).sign(&user("t")),
+        keys[1].sign_under(&json!({ "alg": keys[1].algorithm, "kid": keys[0].id }), &user("t")),
     ];
 
     let mut scopes =
@@ -144,7 +162,18 @@ fn credentials(other_wake: String) -> Vec<Credential> {
         let text = sign(&full(stream, &allow), SECRET);
         (Holds::Token { stream, allow }, text)
     });
-    let texts = tokens.chain([(Holds::Key, KEY.into())]).chain(bad.map(|text| (Holds::SomethingBad, text)));
+    let admin_of = |place| with(user("nobody"), json!({ "org": { "admin_of": place } }));
+    let provided = [
+        ("t/**", "read append create", keys[0].sign(&user("t"))),
+        ("t/**", "read append create", keys[1].sign(&with(user("t"), full("**", &all)))),
+        ("t/**", &all, keys[2].sign(&admin_of("t"))),
+        ("elsewhere/**", &all, keys[0].sign(&admin_of("**"))),
+    ];
+    let provided = provided.map(|(stream, allow, text)| (Holds::Token { stream, allow: allow.into() }, text));
+    let texts = tokens
+        .chain(provided)
+        .chain([(Holds::Key, KEY.into())])
+        .chain(bad.map(|text| (Holds::SomethingBad, text)));
     let both_ways = texts.flat_map(|(holds, text)| {
         [Some("Bearer"), None].map(|scheme| Credential { holds: holds.clone(), text: text.clone(), scheme })
     });
@@ -164,7 +193,10 @@ fn expected(route: &Route, credential: &Credential) -> u16 {
         (Need::WakeToken, _) | (_, Holds::Nothing | Holds::SomethingBad) => return 401,
         _ if credential.scheme.is_none() && !is_read => return 401,
         (Need::AnyCredential, _) | (_, Holds::Key) => true,
-        (Need::AdminEverywhere, Holds::Token { stream, allow }) => *stream == "**" && allow.contains("admin"),
+        (Need::Somewhere(needed), Holds::Token { allow, .. }) => allow.contains(needed),
+        (Need::Everywhere(needed), Holds::Token { stream, allow }) => {
+            *stream == "**" && allow.contains(needed)
+        }
         (Need::Grants(needed), Holds::Token { stream, allow }) => {
             *stream != "elsewhere/**" && needed.iter().all(|permission| allow.contains(permission))
         }
@@ -172,8 +204,20 @@ fn expected(route: &Route, credential: &Credential) -> u16 {
     match is_granted {
         true => route.success,
         false if route.headers.iter().any(|(name, _)| *name == "producer-id") => 401,
+        // An administrator of other streams is answered as if the subscription did not exist.
+        false
+            if is_stranger(credential)
+                && route.target.starts_with(SUBSCRIPTION)
+                && route.method != Method::PUT =>
+        {
+            if (&route.method, route.target) == (&Method::DELETE, SUBSCRIPTION) { 204 } else { 404 }
+        }
         false => 403,
     }
+}
+
+fn is_stranger(credential: &Credential) -> bool {
+    matches!(credential.holds, Holds::Token { stream: "elsewhere/**", .. })
 }
 
 fn request(server: &Endpoint, route: &Route, name: &str, credential: &Credential) -> Request {
@@ -206,7 +250,9 @@ async fn send(request: Request) -> Reply {
 async fn prepare(server: &Endpoint, name: &str) {
     let subscribe = server.request(Method::PUT, &SUBSCRIPTION.replace("{}", name));
     subscribe.bearer(KEY).body(TERMS.replace("{}", name)).await.expect(201);
-    server.stream(&format!("t/{name}"), JSON).put().bearer(KEY).body("1").await.expect(201);
+    for path in [format!("t/{name}"), format!("t/{name}/below")] {
+        server.stream(&path, JSON).put().bearer(KEY).body("1").await.expect(201);
+    }
 }
 
 /// All that a request could have changed.
@@ -215,18 +261,27 @@ async fn state(server: &Endpoint, name: &str) -> Value {
     let streams = get(format!("/v1/streams?prefix=t/{name}")).await.expect(200).json();
     let subscription = get(SUBSCRIPTION.replace("{}", name)).await.expect(200).json();
     let new = get(SUBSCRIPTION.replace("{}", &format!("{name}-new"))).await.status;
-    json!([streams, subscription["holder"], subscription["streams"].to_string().contains("t/more"), new])
+    let erasure = get(format!("/v1/erasures?prefix=t/{name}/")).await.expect(200).json();
+    json!([
+        streams,
+        erasure,
+        subscription["holder"],
+        subscription["streams"].to_string().contains("t/more"),
+        new
+    ])
 }
 
 #[tokio::test]
 async fn every_route_against_every_kind_of_credential() {
-    let node = guarded().flag("--jwt-issuer", ISSUER).flag("--jwt-audience", AUDIENCE);
+    let keys = [Key::new("r", "RS256"), Key::new("e", "ES256"), Key::new("o", "EdDSA")];
+    let provider = Provider::start(&keys.each_ref()).await;
+    let node = provider.node().flag("--api-key", KEY).flag("--jwt-secret", SECRET).config(GRANTS);
     let mut server = node.flag("--log-level", "debug").start().await;
     server.stream("t/wakes", JSON).put().bearer(KEY).await.expect(201);
     prepare(&server, "other").await;
     let claim = server.request(Method::POST, "/v1/stream/__ds/subscriptions/other/claim").body(CLAIM);
     let other_wake = claim.bearer(KEY).await.expect(200).json()["token"].as_str().unwrap().to_owned();
-    let (credentials, mut said) = (credentials(other_wake), String::new());
+    let (credentials, mut said) = (credentials(other_wake, &keys), String::new());
     for (row, route) in routes().iter().enumerate() {
         // Refusals change nothing, so they can share one name.
         let shared = format!("r{row}-refused");
@@ -234,7 +289,7 @@ async fn every_route_against_every_kind_of_credential() {
         let before = state(&server, &shared).await;
         for (column, credential) in credentials.iter().enumerate() {
             let expected = expected(route, credential);
-            let is_refused = expected != route.success;
+            let is_refused = expected != route.success || (expected == 204 && is_stranger(credential));
             let mut name = shared.clone();
             if !is_refused && !route.method.is_safe() {
                 name = format!("r{row}-c{column}");
@@ -246,12 +301,6 @@ async fn every_route_against_every_kind_of_credential() {
             said += &format!("{:?}{}", reply.headers, String::from_utf8_lossy(&reply.body));
             if is_refused {
                 assert_eq!(reply.header("www-authenticate"), (expected == 401).then_some("Bearer"), "{cell}");
-                // The name of a subscription is no secret from an administrator, nor from a worker.
-                let is_admin =
-                    matches!(&credential.holds, Holds::Token { allow, .. } if allow.contains("admin"));
-                if matches!(route.need, Need::WakeToken) || (is_admin && route.target.contains("__ds")) {
-                    continue;
-                }
                 let absent = send(request(&server, route, "absent", credential)).await;
                 assert_eq!(
                     (absent.status, absent.headers, absent.body),

@@ -122,6 +122,7 @@ pub fn cursor<'a>(listing: &'a Value, path: &str) -> &'a Value {
 
 pub struct Receiver {
     pub url: String,
+    pub address: std::net::SocketAddr,
     calls: mpsc::UnboundedReceiver<Call>,
     _serving: AbortOnDropHandle<()>,
 }
@@ -163,10 +164,15 @@ impl Receiver {
             answer.await.map_err(|_| http::StatusCode::INTERNAL_SERVER_ERROR)
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/hook", listener.local_addr().unwrap());
+        let address = listener.local_addr().unwrap();
         let router = Router::new().route("/hook", any(hook));
         let serving = tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
-        Self { url, calls, _serving: AbortOnDropHandle::new(serving) }
+        Self {
+            url: format!("http://{address}/hook"),
+            address,
+            calls,
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 
     pub fn definition(&self, lease_ttl_ms: u64) -> Value {

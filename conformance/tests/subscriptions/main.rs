@@ -6,4 +6,5 @@ mod library;
 mod managing;
 mod pull;
 mod recovery;
+mod signing;
 mod webhooks;

@@ -5,7 +5,8 @@ BEGIN
     SET LOCAL lock_timeout = '1500ms';
     FOR attempt IN 1..4 LOOP
         BEGIN
-            LOCK tailwater.outbox, tailwater.streams, tailwater.chunks, tailwater.garbage, tailwater.writers;
+            LOCK tailwater.outbox, tailwater.streams, tailwater.chunks, tailwater.garbage, tailwater.writers,
+                 tailwater.subscriptions, tailwater.outbox_failures;
             RETURN;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             PERFORM pg_sleep(0.5);
@@ -61,10 +62,17 @@ CREATE INDEX keys_expiry ON tailwater.keys (expires_at);
 ALTER TABLE tailwater.outbox ADD COLUMN xid xid8, ALTER xid SET DEFAULT pg_current_xact_id();
 CREATE INDEX outbox_xid ON tailwater.outbox (xid);
 
--- How far the freeing of an entry has come.
+CREATE INDEX outbox_failures_path ON tailwater.outbox_failures (path);
+
 ALTER TABLE tailwater.garbage
-    ADD COLUMN freed_to       bigint NOT NULL DEFAULT 0,
-    ADD COLUMN freed_producer bytea NOT NULL DEFAULT '';
+    ADD COLUMN freed_to       bigint NOT NULL DEFAULT 0, -- these three: how far the freeing of an entry has come
+    ADD COLUMN freed_producer bytea NOT NULL DEFAULT '',
+    ADD COLUMN freed_key      bytea NOT NULL DEFAULT '',
+    ADD COLUMN path           text COLLATE "C";          -- of its stream, by which an erasure finds it
+
+-- Patterns are found a segment at a time: see server/src/model/subscription/search.rs.
+ALTER TABLE tailwater.subscriptions DROP COLUMN prefix, ALTER pattern TYPE text COLLATE "C";
+CREATE INDEX subscriptions_pattern ON tailwater.subscriptions (pattern) WHERE pattern IS NOT NULL;
 
 -- Searches for rows that nodes of format 1 left behind when two of them freed the same stream.
 CREATE TABLE tailwater.orphan_searches (
@@ -125,7 +133,27 @@ CREATE TABLE tailwater.objects (
     created_at bigint NOT NULL,
     boot       bigint NOT NULL,    -- the run of the database that made it
     is_used    boolean NOT NULL DEFAULT false, -- segments have been pointed at it, which happens once
-    dead_at    bigint              -- since when none points at it
+    dead_at    bigint,             -- since when none points at it
+    must_rewrite boolean NOT NULL DEFAULT false -- however little of it is dead
+);
+
+-- The paths of which an object that is in use still holds freed data.
+CREATE TABLE tailwater.remains (
+    object_id bigint NOT NULL,
+    path      text COLLATE "C" NOT NULL,
+    PRIMARY KEY (path, object_id)
+);
+
+CREATE INDEX remains_object ON tailwater.remains (object_id);
+
+-- Erasures that are under way. Nothing is kept of one that has ended, since its prefix may name a person.
+CREATE TABLE tailwater.erasures (
+    id           bigint PRIMARY KEY,  -- random
+    requested_at bigint NOT NULL,     -- streams that were created later stay
+    with_forks   boolean NOT NULL,
+    prefix       text COLLATE "C" NOT NULL,
+    resume_at    text NOT NULL,       -- the path from which it looks for more streams
+    UNIQUE (prefix, with_forks)
 );
 
 -- One row, by which the database and a copy of it notice that they share a bucket.
@@ -137,7 +165,7 @@ CREATE TABLE tailwater.archive (
 );
 INSERT INTO tailwater.archive (id) VALUES (random() * 9e18);
 
--- The queue of background work. An entry only says when to look at a stream or an object, and there may be several.
+-- The queue of background work. An entry only says when to look at something, and there may be several.
 CREATE TABLE tailwater.work (
     id     bigint NOT NULL,
     task   bigint NOT NULL, -- see server/src/model/work.rs
@@ -170,6 +198,7 @@ BEGIN
     LOOP
         EXECUTE format('GRANT %s ON tailwater.receipts, tailwater.orphan_searches, tailwater.old_tokens, '
                        'tailwater.restore_marker, tailwater.segments, tailwater.objects, tailwater.archive, '
-                       'tailwater.work, tailwater.sweep, tailwater.keys TO %s', granted.privilege_type, granted.role);
+                       'tailwater.work, tailwater.sweep, tailwater.keys, tailwater.remains, tailwater.erasures TO %s',
+                       granted.privilege_type, granted.role);
     END LOOP;
 END $$;

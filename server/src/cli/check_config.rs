@@ -8,7 +8,7 @@ use clap::Args;
 use super::{Outcome, print};
 use crate::{
     config::ConfigFlag,
-    model::{Mode, Policy, Rules, StreamPath, Window},
+    model::{Mode, Policy, Quota, Rules, StreamPath, Window},
 };
 
 #[derive(Args)]
@@ -35,9 +35,21 @@ pub(super) fn run(arguments: &Arguments) -> Outcome {
     for text in &arguments.paths {
         let path = StreamPath::new(text, config.limits.max_path_bytes);
         let path = path.map_err(|cause| format!("{text:?} is not a stream's path: {cause}"))?;
-        print(format_args!("{}: {}", text.escape_debug(), explain(&config.rules, &path)));
+        let quotas = Quota::for_path(&config.quotas, &path).into_iter().map(describe_quota);
+        print(format_args!(
+            "{}: {}{}",
+            text.escape_debug(),
+            explain(&config.rules, &path),
+            String::from_iter(quotas)
+        ));
     }
     Ok(())
+}
+
+fn describe_quota((tenant, Quota { max, .. }): (&str, &Quota)) -> String {
+    let streams = (max.streams < i64::MAX).then(|| format!("{} streams", max.streams));
+    let bytes = (max.bytes < i64::MAX).then(|| ByteSize(max.bytes as u64).to_string());
+    format!("; {tenant:?} has a quota of {}", Vec::from_iter(streams.into_iter().chain(bytes)).join(" and "))
 }
 
 fn explain(rules: &Rules, path: &StreamPath) -> String {

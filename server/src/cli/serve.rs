@@ -1,5 +1,7 @@
 //! `tailwater serve` and `tailwater migrate`.
 
+use futures_util::{Stream, StreamExt, stream};
+
 use super::{Outcome, print};
 use crate::{
     Server,
@@ -9,17 +11,29 @@ use crate::{
 };
 
 pub(super) async fn serve(flags: ServeFlags) -> Outcome {
-    let mut config = flags.load()?;
+    let mut config = flags.clone().load()?;
     let _logs = telemetry::start_logging(&config);
     fit_open_files(&mut config);
-    let mut signals = Signals::new()?;
+    let (mut signals, mut hangups) = (Signals::new()?, hangups()?);
     let server = tokio::select! {
         server = Server::start(config) => server?,
         () = signals.next() => return Ok(()),
     };
     print(format_args!("tailwater is listening on {} (store: {})", server.url(), server.store()));
 
-    signals.next().await;
+    let reloads = async {
+        while hangups.next().await.is_some() {
+            let flags = flags.clone();
+            match server.reload(move || flags.load()).await {
+                Ok(()) => tracing::info!("read the keys, secrets and grants again"),
+                Err(error) => tracing::error!("the keys, secrets and grants stay as they were: {error}"),
+            }
+        }
+    };
+    tokio::select! {
+        () = signals.next() => {}
+        () = reloads => {}
+    }
     tracing::info!("draining; a second signal stops at once");
     tokio::select! {
         () = server.shutdown() => Ok(()),
@@ -57,6 +71,17 @@ fn fit_open_files(config: &mut Config) {
 
 #[cfg(not(unix))]
 fn fit_open_files(_: &mut Config) {}
+
+#[cfg(unix)]
+fn hangups() -> std::io::Result<impl Stream<Item = ()> + Unpin> {
+    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    Ok(stream::poll_fn(move |context| signal.poll_recv(context)))
+}
+
+#[cfg(not(unix))]
+fn hangups() -> std::io::Result<impl Stream<Item = ()> + Unpin> {
+    Ok(stream::pending())
+}
 
 #[cfg(unix)]
 struct Signals([tokio::signal::unix::Signal; 2]);

@@ -4,12 +4,12 @@ use clap::Args;
 
 use super::{Outcome, print};
 use crate::{
-    access::{Grant, Permission, Tokens},
+    access::mint,
     config::{
         ConfigFlag, TokenFlags,
         values::{Positive, Setting},
     },
-    model::Glob,
+    model::{Glob, Grant, Permission},
 };
 
 #[derive(Args)]
@@ -34,9 +34,7 @@ pub(super) fn run(arguments: Arguments) -> Outcome {
     let Positive(ttl) = Positive::parse(&arguments.ttl).map_err(|cause| format!("--ttl: {cause}"))?;
     let mut config = arguments.config.load()?;
     arguments.signing.apply(&mut config)?;
-    let tokens = Tokens::new(&config)?
-        .ok_or("a token needs the server's secret: set --jwt-secret or TAILWATER_JWT_SECRET")?;
     let grant = |stream| Grant { stream, allow: arguments.allow.clone() };
-    print(tokens.mint(&arguments.stream.into_iter().map(grant).collect::<Vec<_>>(), ttl)?);
+    print(mint(&config, &arguments.stream.into_iter().map(grant).collect::<Vec<_>>(), ttl)?);
     Ok(())
 }

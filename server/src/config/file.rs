@@ -18,6 +18,12 @@ impl Config {
         let rules =
             std::mem::take(&mut config.streams).into_rules(config.packing.after, config.archive.after);
         config.rules = rules.map_err(|(at, cause)| locate(name, text, Some(at), &cause))?;
+        for table in std::mem::take(&mut config.quota_tables) {
+            let at = Some(table.span().start);
+            config
+                .quotas
+                .push(table.into_inner().into_quota().map_err(|cause| locate(name, text, at, cause))?);
+        }
         if config.database_url.is_some() && config.data_dir.is_some() {
             return Err(ConfigError(format!("{name} sets both database_url and data_dir; keep one")));
         }

@@ -11,14 +11,14 @@ use super::{
     values::{Positive, Secret, Setting},
 };
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 pub struct ConfigFlag {
     /// A TOML file of settings and stream rules
     #[arg(long, value_name = "FILE")]
     config: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct StoreFlags {
     /// Keep streams in this PostgreSQL database [default: $DATABASE_URL, if no store is named]
     #[arg(long, value_name = "URL")]
@@ -30,7 +30,7 @@ pub struct StoreFlags {
     config: ConfigFlag,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct ArchiveFlags {
     #[command(flatten)]
     store: StoreFlags,
@@ -39,7 +39,7 @@ pub struct ArchiveFlags {
     archive_url: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 pub struct TokenFlags {
     /// A secret that tokens are signed with; repeat it to rotate, newest first
     #[arg(long, value_name = "SECRET", allow_hyphen_values = true, help_heading = "Access")]
@@ -52,7 +52,7 @@ pub struct TokenFlags {
     jwt_audience: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(after_help = "Each flag is also a variable (TAILWATER_LISTEN) and a key of the file (listen).")]
 pub struct ServeFlags {
     /// The address to serve on [default: 127.0.0.1:4437]
@@ -93,6 +93,12 @@ pub struct ServeFlags {
     api_key_file: Option<String>,
     #[command(flatten)]
     tokens: TokenFlags,
+    /// Also accept the tokens of the identity provider whose keys are here; needs an issuer and an audience
+    #[arg(long, value_name = "URL", help_heading = "Access")]
+    jwks_url: Option<String>,
+    /// Encrypt the keys that sign webhooks under this secret; repeat it to rotate, newest first
+    #[arg(long, value_name = "SECRET", allow_hyphen_values = true, help_heading = "Access")]
+    signing_key_secret: Vec<String>,
     /// Serve without credentials beyond loopback, because a gateway does the checking
     #[arg(long, help_heading = "Access")]
     allow_anonymous: bool,
@@ -227,6 +233,8 @@ impl ServeFlags {
         let loopback = self.allow_loopback_webhooks.then(|| "true".into());
         set(&mut config.allow_loopback_webhooks, "allow-loopback-webhooks", loopback)?;
         set_list(&mut config.cors_origin, "cors-origin", self.cors_origin)?;
+        set_maybe(&mut config.jwks_url, "jwks-url", self.jwks_url)?;
+        set_list(&mut config.signing_key_secret, "signing-key-secret", self.signing_key_secret)?;
         self.tokens.apply(&mut config)?;
         Ok(config)
     }

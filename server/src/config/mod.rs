@@ -3,6 +3,7 @@
 mod file;
 mod flags;
 mod rules;
+mod tenants;
 #[cfg(test)]
 mod tests;
 pub mod values;
@@ -15,11 +16,12 @@ use std::{
 
 pub use flags::{ArchiveFlags, ConfigFlag, ServeFlags, StoreFlags, TokenFlags};
 use serde::Deserialize;
+pub use tenants::GrantTable;
 use values::{
     LogFormat, LogLevel, OrNever, Secret, count, duration, list, maybe, positive_duration, size, text,
 };
 
-use crate::model::{MAX_PATH_BYTES, Rules};
+use crate::model::{MAX_PATH_BYTES, Quota, Rules};
 
 /// One line that names the setting and the cause, and no secret.
 #[derive(Debug, thiserror::Error)]
@@ -73,8 +75,19 @@ pub struct Config {
     pub jwt_secret: Vec<Secret>,
     pub jwt_issuer: Option<String>,
     pub jwt_audience: Option<String>,
+    #[serde(deserialize_with = "maybe")]
+    pub jwks_url: Option<values::JwksUrl>,
+    #[serde(deserialize_with = "list")]
+    pub signing_key_secret: Vec<Secret>,
     #[serde(deserialize_with = "list")]
     pub cors_origin: Vec<values::AllowedOrigin>,
+
+    pub access: tenants::AccessTable,
+    #[serde(rename = "quotas", deserialize_with = "tenants::quota_list")]
+    quota_tables: Vec<toml::Spanned<tenants::QuotaTable>>,
+    /// Made from those tables once the whole file has been read.
+    #[serde(skip)]
+    pub quotas: Vec<Quota>,
 
     pub database: Database,
     pub limits: Limits,
@@ -112,6 +125,11 @@ impl Default for Config {
             jwt_secret: Vec::new(),
             jwt_issuer: None,
             jwt_audience: None,
+            jwks_url: None,
+            signing_key_secret: Vec::new(),
+            access: tenants::AccessTable::default(),
+            quota_tables: Vec::new(),
+            quotas: Vec::new(),
             cors_origin: Vec::new(),
             database: Database::default(),
             limits: Limits::default(),
@@ -191,9 +209,20 @@ pub struct Limits {
     pub live_readers: usize,
     #[serde(deserialize_with = "count::<_, 1, MANY>")]
     pub queued_appends: usize,
-    /// For each credential. Zero is no limit.
+    /// For the whole deployment. Zero is no limit.
+    #[serde(deserialize_with = "count::<_, 0, MANY>")]
+    pub subscriptions: usize,
+
+    /// These three are for each credential. Zero is no limit.
     #[serde(deserialize_with = "count::<_, 0, MANY>")]
     pub requests_per_second: usize,
+    #[serde(deserialize_with = "size::<_, 0, MAX_BYTES>")]
+    pub bytes_per_second: usize,
+    #[serde(deserialize_with = "count::<_, 0, MANY>")]
+    pub live_readers_per_credential: usize,
+    /// Tokens that agree in this claim count as one credential.
+    pub count_by_claim: Option<String>,
+
     /// For each node. Past it, wakes come later and each covers more appends.
     #[serde(deserialize_with = "count::<_, 1, MANY>")]
     pub wakes_per_second: usize,
@@ -236,7 +265,11 @@ impl Default for Limits {
             connections: 30_000,
             live_readers: 20_000,
             queued_appends: 16_384,
+            subscriptions: 0,
             requests_per_second: 0,
+            bytes_per_second: 0,
+            live_readers_per_credential: 0,
+            count_by_claim: None,
             wakes_per_second: 500,
             bytes_in_flight: 96 * MIB,
             read_buffer_bytes: 64 * MIB,

@@ -1,14 +1,11 @@
 //! The `[streams]` table, and its translation into the model's rules.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{SeqAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::values::{OrNever, Positive, Setting, Size, maybe, text};
+use super::values::{OrNever, Positive, Setting, Size, maybe, tables, text};
 use crate::model::{
     Glob, MAX_PATH_BYTES, Matcher, Mode, Packing, Policy, Retention, Rule, Rules, StreamPath, Window,
 };
@@ -114,22 +111,8 @@ impl RuleTable {
     }
 }
 
-/// Gives a better message than serde's when the second pair of brackets is missing.
 fn rule_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Spanned<RuleTable>>, D::Error> {
-    struct List;
-
-    impl<'de> Visitor<'de> for List {
-        type Value = Vec<Spanned<RuleTable>>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("rules to be a list, with each rule under [[streams.rules]]")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut rules: A) -> Result<Self::Value, A::Error> {
-            std::iter::from_fn(|| rules.next_element().transpose()).collect()
-        }
-    }
-    deserializer.deserialize_seq(List)
+    tables(deserializer, "rules to be a list, with each rule under [[streams.rules]]")
 }
 
 fn maybe_positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
@@ -150,12 +133,12 @@ impl Setting for Seconds {
 }
 
 #[derive(Debug)]
-struct MaxBytes(i64);
+pub(super) struct MaxBytes(pub i64);
 
 impl Setting for MaxBytes {
     fn parse(text: &str) -> Result<Self, String> {
         match Size::parse(text)?.0 {
-            // Elsewhere zero often means no limit, and here it would remove data.
+            // Elsewhere zero often means no limit, and here it would remove or refuse data.
             0 => Err(format!("{text:?} must be more than zero")),
             bytes => Ok(Self(bytes.try_into().unwrap_or(i64::MAX))),
         }

@@ -2,13 +2,17 @@
 
 use std::{
     fmt,
+    marker::PhantomData,
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer, de::Error};
-use url::Url;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, SeqAccess, Visitor},
+};
+use url::{Host, Url};
 
 /// Keeps every deadline within what clocks can hold.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -107,6 +111,33 @@ impl Setting for ArchiveUrl {
                  the address of another S3 server goes in AWS_ENDPOINT_URL"
             )
         })
+    }
+}
+
+/// Where an identity provider publishes its keys.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JwksUrl(pub Url);
+
+impl JwksUrl {
+    pub fn is_loopback(&self) -> bool {
+        match self.0.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        }
+    }
+}
+
+impl Setting for JwksUrl {
+    fn parse(text: &str) -> Result<Self, String> {
+        let wrong = |_| "it is not a URL such as https://id.example.com/.well-known/jwks.json";
+        let url = Self(Url::parse(text).map_err(wrong)?);
+        match url.0.scheme() {
+            "https" => Ok(url),
+            "http" if url.is_loopback() => Ok(url),
+            _ => Err("it must start with https://, or whoever is on the way could supply the keys".into()),
+        }
     }
 }
 
@@ -227,6 +258,27 @@ pub(super) fn list<'de, D: Deserializer<'de>, T: Setting>(deserializer: D) -> Re
         value => vec![value],
     };
     values.into_iter().map(from_toml).collect::<Result<_, _>>().map_err(D::Error::custom)
+}
+
+/// An array of tables. Gives a better message than serde's when the second pair of brackets is missing.
+pub(super) fn tables<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+    expected: &'static str,
+) -> Result<Vec<T>, D::Error> {
+    struct List<T>(&'static str, PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(self.0)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut tables: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| tables.next_element().transpose()).collect()
+        }
+    }
+    deserializer.deserialize_seq(List(expected, PhantomData))
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

@@ -15,8 +15,8 @@ use tower_http::cors::CorsLayer;
 
 use super::{body, compression::Compression, cors, error::ApiError, headers};
 use crate::{
-    access::Access,
-    config::Config,
+    access::{Access, Caller},
+    config::{Config, ConfigError},
     streams::{Budget, Permit, Streams},
     telemetry::Metrics,
 };
@@ -78,9 +78,9 @@ impl App {
         let owned = app.clone();
         app.streams.spawn(async move {
             loop {
-                tokio::time::sleep(TIDY_INTERVAL).await;
                 owned.metrics.tidy();
                 owned.access.tidy();
+                tokio::time::sleep(TIDY_INTERVAL).await;
             }
         });
         app
@@ -92,8 +92,17 @@ impl App {
         self.closing.cancel();
     }
 
-    pub(super) fn admit_live_reader(&self) -> Result<Permit, ApiError> {
-        self.live_readers.try_take(1).ok_or_else(|| ApiError::overloaded("it has too many live readers"))
+    /// Takes the credentials and secrets of `config`, and no other setting. May read the key file.
+    pub fn reload(&self, config: &Config) -> Result<(), ConfigError> {
+        self.access.reload(config)?;
+        self.streams.subscriptions.reload(config);
+        Ok(())
+    }
+
+    /// A place among the caller's live readers, and one among the node's.
+    pub(super) fn admit_live_reader(&self, caller: &Caller) -> Result<(Option<Permit>, Permit), ApiError> {
+        let full = || ApiError::overloaded("it has too many live readers");
+        Ok((caller.allowance.admit_live_reader()?, self.live_readers.try_take(1).ok_or_else(full)?))
     }
 
     /// The URL by which this request's client reaches the server, without a trailing slash.

@@ -4,8 +4,8 @@ use http::{Method, header, request::Parts};
 
 use super::{app::App, error::ApiError, query::Query};
 use crate::{
-    access::{Caller, Denial, Permission},
-    model::StreamPath,
+    access::{Caller, Denial},
+    model::{Head, Permission, StreamPath},
 };
 
 /// The text after `Bearer`.
@@ -18,22 +18,24 @@ pub fn bearer(request: &Parts) -> Result<Option<&str>, Denial> {
 }
 
 impl App {
-    pub(super) fn caller(&self, request: &Parts) -> Result<Caller, ApiError> {
-        if self.access.is_open() {
-            return Ok(self.access.identify(None)?);
-        }
-        if let Some(credential) = bearer(request)? {
-            return Ok(self.access.identify(Some(credential))?);
+    pub(super) async fn caller(&self, request: &Parts) -> Result<Caller, ApiError> {
+        let credential = if self.access.is_open() { None } else { bearer(request)? };
+        if credential.is_some() || self.access.is_open() {
+            return Ok(self.access.identify(credential).await?);
         }
         // For EventSource, which cannot set headers. URLs get copied and logged, so it cannot write.
-        let query = Query::of(&request.uri);
-        match query.text("access_token")? {
-            Some(_) if !matches!(request.method, Method::GET | Method::HEAD) => {
-                Err(Denial::BadCredential("access_token is for reads only; send Authorization: Bearer")
-                    .into())
-            }
-            credential => Ok(self.access.identify(credential)?),
+        let in_query = Query::of(&request.uri).text("access_token")?.map(str::to_owned);
+        if in_query.is_some() && !matches!(request.method, Method::GET | Method::HEAD) {
+            return Err(
+                Denial::BadCredential("access_token is for reads only; send Authorization: Bearer").into()
+            );
         }
+        Ok(self.access.identify(in_query.as_deref()).await?)
+    }
+
+    /// The stream that this one is a fork of, if the caller may read that.
+    pub(super) fn source_of<'a>(&self, caller: &Caller, head: &'a Head) -> Option<&'a StreamPath> {
+        Some(&head.spec.origin.as_ref()?.source).filter(|source| self.check_read(caller, source).is_ok())
     }
 
     /// Whether a rule lets anyone read the stream.

@@ -12,9 +12,19 @@ use super::{
 use crate::access::{Access, Origins};
 
 /// Those that go both ways.
-const SHARED: [HeaderName; 9] =
-    [CLOSED, CLOSE_REASON, IDLE_CLOSE, DURABILITY, TTL, EXPIRES_AT, PRODUCER_EPOCH, PRODUCER_SEQ, REQUEST_ID];
-const REQUEST: [HeaderName; 14] = [
+const SHARED: [HeaderName; 10] = [
+    FORKED_FROM,
+    CLOSED,
+    CLOSE_REASON,
+    IDLE_CLOSE,
+    DURABILITY,
+    TTL,
+    EXPIRES_AT,
+    PRODUCER_EPOCH,
+    PRODUCER_SEQ,
+    REQUEST_ID,
+];
+const REQUEST: [HeaderName; 13] = [
     header::AUTHORIZATION,
     header::CACHE_CONTROL,
     header::CONTENT_TYPE,
@@ -25,7 +35,6 @@ const REQUEST: [HeaderName; 14] = [
     CREATE,
     TRIM_BEFORE,
     SEQ,
-    FORKED_FROM,
     FORK_OFFSET,
     FORK_SUB_OFFSET,
     PRODUCER_ID,

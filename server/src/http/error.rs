@@ -40,6 +40,7 @@ codes! {
     INVALID_REQUEST = 400,
     WEBHOOK_URL_REJECTED = 400,
     UNAUTHORIZED = 401,
+    QUOTA_EXCEEDED = 402,
     FORBIDDEN = 403,
     PRODUCER_FENCED = 403,
     NOT_FOUND = 404,
@@ -170,6 +171,7 @@ impl From<Refusal> for ApiError {
             }
             Refusal::NeedsDurable(_) => error(ErrorCode::INVALID_HEADER),
             Refusal::KeyConflict => error(ErrorCode::IDEMPOTENCY_CONFLICT),
+            Refusal::OverQuota(_) => error(ErrorCode::QUOTA_EXCEEDED),
             Refusal::InvalidPath(_) | Refusal::PathTooLong { .. } => error(ErrorCode::INVALID_PATH),
             Refusal::InvalidJson(_) | Refusal::JsonTooDeep { .. } => error(ErrorCode::INVALID_JSON),
             Refusal::EmptyArray => error(ErrorCode::EMPTY_BODY),
@@ -195,6 +197,7 @@ impl From<Rejection> for ApiError {
             Rejection::Target(_) => error(ErrorCode::WEBHOOK_URL_REJECTED),
             Rejection::NotFound => error(ErrorCode::SUBSCRIPTION_NOT_FOUND),
             Rejection::Exists => error(ErrorCode::SUBSCRIPTION_EXISTS),
+            Rejection::TooMany(_) => error(ErrorCode::QUOTA_EXCEEDED),
             Rejection::BadToken => error(ErrorCode::UNAUTHORIZED),
             Rejection::Fenced => error(ErrorCode::FENCED),
             Rejection::AlreadyClaimed { holder, generation } => Self {
@@ -214,6 +217,7 @@ impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         let code = match failure {
             Failure::Refused(refusal) => return refusal.into(),
+            Failure::OverQuota(_) => ErrorCode::QUOTA_EXCEEDED,
             Failure::Overloaded(_) => ErrorCode::OVERLOADED,
             Failure::Unavailable | Failure::Vanished | Failure::Archive(_) => ErrorCode::UNAVAILABLE,
             Failure::DiskFull => ErrorCode::STORAGE_FULL,
@@ -229,7 +233,8 @@ impl From<Denial> for ApiError {
         match denial {
             Denial::NoCredential | Denial::BadCredential(_) => Self::new(ErrorCode::UNAUTHORIZED, denial),
             Denial::NoGrant(_) => Self::new(ErrorCode::FORBIDDEN, denial),
-            Denial::RateLimited(wait) => {
+            Denial::ProviderAway => Self::new(ErrorCode::UNAVAILABLE, denial),
+            Denial::RateLimited(_, wait) => {
                 Self::new(ErrorCode::RATE_LIMITED, denial).with(header::RETRY_AFTER, wait.as_secs() + 1)
             }
         }

@@ -15,7 +15,7 @@ use super::{
     error::{ApiError, ErrorCode},
     headers::NO_STORE,
 };
-use crate::access::Permission;
+use crate::model::Permission;
 
 pub fn routes(app: &App, surface: Surface) -> Router<Arc<App>> {
     let router = Router::new().route("/healthz", get(async || ok())).route("/readyz", get(ready));
@@ -46,7 +46,7 @@ async fn ready(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 }
 
 async fn guarded_metrics(State(app): State<Arc<App>>, request: Parts) -> Result<Response, ApiError> {
-    app.caller(&request)?.check_everywhere(Permission::Admin)?;
+    app.caller(&request).await?.check_everywhere(Permission::Admin)?;
     Ok(metrics(&app).await)
 }
 

@@ -10,20 +10,12 @@ use axum::{
 use http::{header, request::Parts};
 use serde::Serialize;
 
-use super::{
-    app::App,
-    error::ApiError,
-    headers::NO_STORE,
-    query::{Query, invalid},
-};
+use super::{app::App, error::ApiError, headers::NO_STORE, query::Query};
 use crate::{
-    access::{Caller, Denial, Permission},
-    model::{Head, Lifetime, Scope, rfc3339},
+    access::{Caller, Denial},
+    model::{Head, Lifetime, Permission, Scope, StreamPath, rfc3339},
     streams::Bookmark,
 };
-
-const DEFAULT_LIMIT: i64 = 100;
-const MAX_LIMIT: i64 = 1000;
 
 #[derive(Serialize)]
 struct Page<'a> {
@@ -44,10 +36,11 @@ struct Entry<'a> {
     ttl_seconds: Option<i64>,
     expires_at: Option<String>,
     idle_close_seconds: Option<i64>,
+    forked_from: Option<&'a str>,
 }
 
 impl<'a> Entry<'a> {
-    fn of(head: &'a Head) -> Self {
+    fn of(head: &'a Head, source: Option<&'a StreamPath>) -> Self {
         let spec = &head.spec;
         Self {
             path: spec.path.as_str(),
@@ -58,6 +51,7 @@ impl<'a> Entry<'a> {
             closed: head.closed,
             close_reason: head.close_reason.as_deref(),
             idle_close_seconds: spec.idle_close,
+            forked_from: source.map(StreamPath::as_str),
             ttl_seconds: spec.lifetime.and_then(Lifetime::ttl_seconds),
             expires_at: spec.lifetime.and_then(Lifetime::expires_at).map(rfc3339::format),
         }
@@ -65,19 +59,15 @@ impl<'a> Entry<'a> {
 }
 
 pub async fn list(State(app): State<Arc<App>>, request: Parts) -> Result<Response, ApiError> {
-    let caller = app.caller(&request)?;
+    let caller = app.caller(&request).await?;
     let scope = readable_scope(&app, &caller)?;
     let query = Query::of(&request.uri);
-    let text = |name| match query.text(name)?.unwrap_or_default() {
-        text if text.contains('\0') => Err(invalid(format_args!("{name} holds a NUL character"))),
-        text => Ok(text),
-    };
-    let (scope, after) = (scope.under(text("prefix")?), Bookmark::parse(text("after")?));
-    let limit = query.number("limit", 1)?.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
+    let (scope, after) = (scope.under(query.bound("prefix")?), Bookmark::parse(query.bound("after")?));
+    let limit = query.page_size()?;
 
     let listing =
         app.streams.listings.page(&scope, |path| app.check_read(&caller, path).is_ok(), after, limit).await?;
-    let streams = listing.heads.iter().map(Entry::of).collect();
+    let streams = listing.heads.iter().map(|head| Entry::of(head, app.source_of(&caller, head))).collect();
     let page = Page { streams, next: listing.next.map(|next| next.to_string()) };
     Ok(([(header::CACHE_CONTROL, NO_STORE)], Json(page)).into_response())
 }
@@ -86,17 +76,14 @@ pub async fn list(State(app): State<Arc<App>>, request: Parts) -> Result<Respons
 fn readable_scope(app: &App, caller: &Caller) -> Result<Scope, Denial> {
     let rules = app.streams.rules();
     let mut public = rules.rules.iter().filter(|rule| rule.policy.public_read).peekable();
-    let mut scope = Scope::default();
-    match caller {
-        _ if rules.fallback.public_read => return Ok(Scope::everything()),
-        Caller::Trusted => return Ok(Scope::everything()),
-        Caller::Anonymous if public.peek().is_none() => return Err(Denial::NoCredential),
-        Caller::Anonymous => {}
-        Caller::Bearer(token) => {
-            let grants = token.grants.iter().filter(|grant| grant.allow.contains(&Permission::Read));
-            grants.for_each(|grant| scope.add_glob(&grant.stream));
-        }
+    if rules.fallback.public_read || caller.check_everywhere(Permission::Read).is_ok() {
+        return Ok(Scope::everything());
+    } else if caller.is_anonymous() && public.peek().is_none() {
+        return Err(Denial::NoCredential);
     }
+    let mut scope = Scope::default();
+    let grants = caller.grants().iter().filter(|grant| grant.allow.contains(&Permission::Read));
+    grants.for_each(|grant| scope.add_glob(&grant.stream));
     public.for_each(|rule| scope.add(&rule.matcher));
     Ok(scope)
 }

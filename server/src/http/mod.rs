@@ -17,6 +17,7 @@ mod query;
 mod site;
 mod stream;
 mod subscriptions;
+mod tenants;
 mod ui;
 
 pub use app::{App, Surface};

@@ -26,6 +26,23 @@ impl<'a> Query<'a> {
         }
     }
 
+    /// Text that goes to the database, which takes no NUL. Empty if it is not given.
+    pub fn bound(&self, name: &str) -> Result<&str, ApiError> {
+        match self.text(name)?.unwrap_or_default() {
+            text if text.contains('\0') => Err(invalid(format_args!("{name} holds a NUL character"))),
+            text => Ok(text),
+        }
+    }
+
+    /// How many entries a page of a listing is to have.
+    pub fn page_size(&self) -> Result<usize, ApiError> {
+        Ok(self.number("limit", 1)?.unwrap_or(100).min(1000) as usize)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| &**name)
+    }
+
     pub fn number(&self, name: &str, least: i64) -> Result<Option<i64>, ApiError> {
         let parse = |text| parse_number(text, MAX_NUMBER).filter(|number| *number >= least);
         let wrong = || invalid(format_args!("{name} must be a whole number, {least} or more"));

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use axum::{Router, body::Body, extract::Request, response::IntoResponse, response::Response};
+use axum::{Router, body::Body, extract::Request, response::IntoResponse, response::Response, routing::get};
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -14,7 +14,7 @@ use super::{
     app::{App, STREAM_ROOT, Surface},
     cors,
     error::{ApiError, ErrorCode},
-    headers, health, list, stream, subscriptions, ui,
+    headers, health, list, stream, subscriptions, tenants, ui,
 };
 use crate::telemetry::Operation;
 
@@ -30,7 +30,10 @@ impl Site {
     pub fn new(app: &Arc<App>, surface: Surface) -> Self {
         let mut router = health::routes(app, surface);
         if matches!(surface, Surface::Streams) {
-            router = router.route("/v1/streams", axum::routing::get(list::list));
+            router = router
+                .route("/v1/streams", get(list::list).delete(tenants::erase))
+                .route("/v1/usage", get(tenants::usage))
+                .route("/v1/erasures", get(tenants::erasure));
             if !app.config.no_ui {
                 router = router.merge(ui::routes());
             }

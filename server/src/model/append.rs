@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::{
     Batch, Change, Chunk, CloseReason, ContentType, Create, EphemeralRow, Head, Key, Mark, Micros, Mode,
-    Moment, Offset, Payload, Producer, ProducerState, Refusal, StreamPath, Verdict, Window, micros,
-    rows::Block,
+    Moment, Offset, Payload, Producer, ProducerState, Refusal, StreamPath, Usage, Verdict, Window, micros,
+    quota, rows::Block,
 };
 
 /// A crash and restart take far longer, so ticks this close to the clock are never handed out twice.
@@ -66,6 +66,8 @@ pub struct Appended {
     /// This is the answer to an earlier request with the same key.
     pub replayed: bool,
     pub producer: Option<ProducerState>,
+    /// What it added to its tenant's usage.
+    pub added: Usage,
 }
 
 impl Appended {
@@ -79,6 +81,7 @@ impl Appended {
             duplicate: false,
             replayed: false,
             producer: None,
+            added: Usage::default(),
         }
     }
 }
@@ -96,18 +99,26 @@ impl Batch<'_> {
         }
         let create = append.create.as_deref().filter(|_| self.is_missing(path));
         if let Some(create) = create {
-            self.create(path, create)?;
+            self.create(path, create, true)?;
         }
-        let appended = self.append(path, append);
-        match (&appended, create) {
-            (Ok(appended), _) => self.use_key(path, append, appended),
+        let mut appended = self.append(path, append, true);
+        match (&mut appended, create) {
+            (Ok(appended), _) => {
+                appended.added.streams = create.is_some().into();
+                self.use_key(path, append, appended);
+            }
             (Err(_), Some(create)) => self.undo_create(path, create),
             (Err(_), None) => {}
         }
         Ok(appended?)
     }
 
-    pub(super) fn append(&mut self, path: &StreamPath, append: &Append) -> Result<Appended, Refusal> {
+    pub(super) fn append(
+        &mut self,
+        path: &StreamPath,
+        append: &Append,
+        has_quota: bool,
+    ) -> Result<Appended, Refusal> {
         let change = self.streams.get_mut(path).and_then(Option::as_mut).ok_or(Refusal::NotFound)?;
         change.head.check_alive(self.moment.now)?;
         let mode = append.mode.unwrap_or(change.head.spec.mode);
@@ -124,8 +135,13 @@ impl Batch<'_> {
                 (refusal, _) => refusal,
             }
         })?;
+        let mut added = Usage::default();
         if let Admission::New(payload) = admission {
-            if let Some(start) = append.trim.as_ref().map(|trim| trim.start_in(&change.head)).transpose()? {
+            let start = append.trim.as_ref().map(|trim| trim.start_in(&change.head)).transpose()?;
+            added.bytes = payload.filter(|_| mode == Mode::Durable).map_or(0, |payload| payload.len() as i64)
+                - start.map_or(0, |start| change.head.bytes_freed_before(start.position));
+            quota::take(self.quota_left.get_mut(path).filter(|_| has_quota), added)?;
+            if let Some(start) = start {
                 self.released.extend(change.head.start_at(start));
                 self.must_flush = true;
             }
@@ -150,7 +166,7 @@ impl Batch<'_> {
             change.head.extend_deadline(self.moment.now);
         }
         let duplicate = matches!(admission, Admission::Duplicate);
-        Ok(Appended { duplicate, producer: known, ..Appended::new(&change.head, append) })
+        Ok(Appended { duplicate, producer: known, added, ..Appended::new(&change.head, append) })
     }
 }
 

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     Append, Appended, Change, Changes, Create, Delivered, Digest, Head, IdleProducers, Micros, Position,
-    ProducerState, Publish, Refusal, Rules, StreamId, StreamPath, Trim, UsedKey,
+    ProducerState, Publish, Refusal, Rules, StreamId, StreamPath, Trim, Usage, UsedKey,
 };
 
 /// The database's view of the present.
@@ -25,6 +25,8 @@ pub enum Op {
     Create(Arc<Create>),
     Append(Arc<Append>),
     Delete,
+    /// Deletes this life of the stream, if the path still has it.
+    Erase(StreamId),
     /// Counts a read as use of a stream with a TTL.
     Renew,
     /// Messages from the outbox, in order.
@@ -90,6 +92,7 @@ pub struct Batch<'a> {
     pub(super) streams: HashMap<StreamPath, Option<Change>>,
     pub(super) producers: HashMap<(StreamId, Bytes), ProducerState>,
     pub(super) keys: HashMap<(StreamId, Digest), UsedKey>,
+    pub(super) quota_left: HashMap<StreamPath, Usage>,
     pub(super) removed: Vec<StreamId>,
     pub(super) released: Vec<StreamId>,
     pub(super) delivered: Vec<Delivered>,
@@ -109,6 +112,7 @@ impl<'a> Batch<'a> {
             streams: HashMap::default(),
             producers: HashMap::default(),
             keys: HashMap::default(),
+            quota_left: HashMap::default(),
             removed: Vec::new(),
             released: Vec::new(),
             delivered: Vec::new(),
@@ -159,10 +163,11 @@ impl<'a> Batch<'a> {
             return Verdict::AlsoNeeds(path.clone());
         }
         let outcome = match op {
-            Op::Create(create) => self.create(path, create),
+            Op::Create(create) => self.create(path, create, true),
             Op::Append(append) => self.post(path, append).map(Outcome::Appended),
             Op::Publish(messages) => self.publish(path, messages).map(Outcome::Published),
             Op::Delete => self.delete(path).map(|()| Outcome::Done),
+            Op::Erase(stream) => self.erase(path, *stream).map(|()| Outcome::Done),
             Op::Renew => self.renew(path).map(|()| Outcome::Done).map_err(Verdict::from),
             Op::Forget(idle) => self.forget(path, idle).map(|()| Outcome::Done).map_err(Verdict::from),
             Op::Reap => self.reap(path).map(|()| Outcome::Done),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Ancestor, Batch, Change, CloseReason, ContentType, Head, History, Lifetime, Mark, Mode, Offset, Origin,
-    Outcome, Payload, Position, Producers, Refusal, Spec, Start, StreamId, StreamPath, Verdict,
+    Outcome, Payload, Position, Producers, Refusal, Spec, Start, StreamId, StreamPath, Usage, Verdict, quota,
 };
 
 #[derive(Debug)]
@@ -56,7 +56,12 @@ pub struct ForkPoint {
 }
 
 impl Batch<'_> {
-    pub(super) fn create(&mut self, path: &StreamPath, create: &Create) -> Result<Outcome, Verdict> {
+    pub(super) fn create(
+        &mut self,
+        path: &StreamPath,
+        create: &Create,
+        has_quota: bool,
+    ) -> Result<Outcome, Verdict> {
         let now = self.moment.now;
         match self.head(path).map(|head| (head, head.check_alive(now))) {
             Some((head, Ok(()))) => {
@@ -77,6 +82,7 @@ impl Batch<'_> {
             let (mode, window) = (change.head.spec.mode, || self.rules.policy(path).window);
             change.add(body, mode, window, self.moment, &mut self.random);
         }
+        quota::take(self.quota_left.get_mut(path).filter(|_| has_quota), change.head.usage_when_new())?;
         if let Some(source) = create.fork.as_ref().and_then(|fork| self.head_mut(&fork.source)) {
             source.forks += 1;
         }
@@ -94,6 +100,7 @@ impl Batch<'_> {
     /// Takes back the [`Self::create`] that was decided last.
     pub(super) fn undo_create(&mut self, path: &StreamPath, create: &Create) {
         self.streams.insert(path.clone(), None);
+        self.quota_left.get_mut(path).into_iter().for_each(|left| left.streams += 1);
         if let Some(source) = create.fork.as_ref().and_then(|fork| self.head_mut(&fork.source)) {
             source.forks -= 1;
         }
@@ -177,6 +184,13 @@ impl Batch<'_> {
             head.history = source.history.fork(head.tail.position, token);
         }
         head
+    }
+}
+
+impl Head {
+    /// What a stream that has just been created adds to its tenant's usage.
+    pub fn usage_when_new(&self) -> Usage {
+        Usage { streams: 1, bytes: self.tail.position - self.fork_position() }
     }
 }
 

@@ -4,75 +4,108 @@ use std::fmt;
 
 /// `*` stands for one segment and `**` for any number, none included. Every other character is itself.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(try_from = "String")]
-pub struct Glob(Box<str>);
+#[serde(try_from = "String", into = "String")]
+pub struct Glob {
+    parts: Box<[Part]>,
+    prefix: Box<str>,
+}
+
+/// What stands between two slashes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Part {
+    /// May hold a `*`, if it came from a claim or a prefix.
+    Literal(Box<str>),
+    One,
+    Any,
+}
+
+impl Part {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        match text {
+            "" => Err("it has an empty segment: leave out a leading, trailing or doubled /"),
+            "*" => Ok(Self::One),
+            "**" => Ok(Self::Any),
+            // Taking `orders*` literally would silently match nothing.
+            _ if text.contains('*') => {
+                Err("* and ** stand for whole segments, so they must be alone between slashes")
+            }
+            _ => Ok(Self::Literal(text.into())),
+        }
+    }
+
+    fn literal(&self) -> Option<&str> {
+        if let Self::Literal(text) = self { Some(text) } else { None }
+    }
+}
 
 impl Glob {
     pub fn new(pattern: &str) -> Result<Self, &'static str> {
-        for segment in pattern.split('/') {
-            if segment.is_empty() {
-                return Err("it has an empty segment: leave out a leading, trailing or doubled /");
-            }
-            // Taking `orders*` literally would silently match nothing.
-            if segment.contains('*') && segment != "*" && segment != "**" {
-                return Err("* and ** stand for whole segments, so they must be alone between slashes");
-            }
-        }
-        Ok(Self(pattern.into()))
+        pattern.split('/').map(Part::parse).collect::<Result<_, _>>().map(Self::of)
+    }
+
+    pub(super) fn of(parts: Box<[Part]>) -> Self {
+        Self { prefix: Vec::from_iter(parts.iter().map_while(Part::literal)).join("/").into(), parts }
     }
 
     /// What every matching path starts with.
     pub fn prefix(&self) -> &str {
-        self.0.split('*').next().unwrap_or_default().trim_end_matches('/')
+        &self.prefix
     }
 
     pub fn is_literal(&self) -> bool {
-        !self.0.contains('*')
+        self.parts.iter().all(|part| part.literal().is_some())
     }
 
     pub fn matches_everything(&self) -> bool {
-        self.0.split('/').all(|segment| segment == "**")
+        self.parts.iter().all(|part| *part == Part::Any)
     }
 
-    /// Each [`Glob::prefix`] that a pattern which matches this path could have.
-    pub fn prefixes_of(path: &str) -> impl Iterator<Item = &str> {
-        path.match_indices('/').map(|(end, _)| &path[..end]).chain(["", path])
+    /// How many segments a matching path has, unless that varies.
+    pub fn depth(&self) -> Option<usize> {
+        (!self.parts.contains(&Part::Any)).then_some(self.parts.len())
     }
 
     pub fn matches(&self, path: &str) -> bool {
-        self.matches_where(path, |_| true)
+        path.starts_with(self.prefix())
+            && self.takes(path.split('/'), |part, segment| part.literal().is_none_or(|text| text == segment))
     }
 
     /// Whether this matches every path that `other` does. May say no for odd spellings such as `*/**`.
     pub fn covers(&self, other: &Self) -> bool {
-        self.matches_where(&other.0, |segment| segment != "**")
+        self.takes(other.parts.iter(), |part, other| {
+            part == other || (*part == Part::One && *other != Part::Any)
+        })
     }
 
-    fn matches_where(&self, path: &str, is_one_segment: impl Fn(&str) -> bool) -> bool {
-        if !path.starts_with(self.prefix()) {
-            return false;
-        }
-        let (mut pattern, mut path) = (self.0.split('/'), path.split('/'));
+    /// `fits` is asked about all parts but `**`.
+    fn takes<T>(
+        &self,
+        mut segments: impl Iterator<Item = T> + Clone,
+        fits: impl Fn(&Part, T) -> bool,
+    ) -> bool {
+        let mut parts = self.parts.iter();
         // Only the latest `**` ever needs to take more, which keeps the work quadratic at worst.
         let mut after_wildcard = None;
         loop {
-            let wanted = pattern.next();
-            if wanted == Some("**") {
-                after_wildcard = Some((pattern.clone(), path.clone()));
+            let wanted = parts.next();
+            if wanted == Some(&Part::Any) {
+                after_wildcard = Some((parts.clone(), segments.clone()));
                 continue;
             }
-            match (wanted, path.next()) {
+            match (wanted, segments.next()) {
                 (None, None) => return true,
-                (Some(wanted), Some(segment))
-                    if wanted == segment || (wanted == "*" && is_one_segment(segment)) => {}
-                _ => {
-                    let Some((retry_pattern, retry_path)) = &mut after_wildcard else { return false };
-                    if retry_path.next().is_none() {
-                        return false;
+                (Some(wanted), Some(segment)) => {
+                    if fits(wanted, segment) {
+                        continue;
                     }
-                    (pattern, path) = (retry_pattern.clone(), retry_path.clone());
                 }
+                _ => {}
             }
+            let Some((retry_parts, retry_segments)) = &mut after_wildcard else { return false };
+            if retry_segments.next().is_none() {
+                return false;
+            }
+            (parts, segments) = (retry_parts.clone(), retry_segments.clone());
         }
     }
 }
@@ -85,9 +118,20 @@ impl TryFrom<String> for Glob {
     }
 }
 
+impl From<Glob> for String {
+    fn from(glob: Glob) -> Self {
+        glob.to_string()
+    }
+}
+
 impl fmt::Display for Glob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        let texts = self.parts.iter().map(|part| match part {
+            Part::Literal(text) => text,
+            Part::One => "*",
+            Part::Any => "**",
+        });
+        f.write_str(&Vec::from_iter(texts).join("/"))
     }
 }
 
@@ -136,7 +180,7 @@ mod tests {
             let path = path.join("/");
             if narrow.matches(&path) {
                 prop_assert!(wide.matches(&path) || !wide.covers(&narrow));
-                prop_assert!(Glob::prefixes_of(&path).any(|prefix| prefix == narrow.prefix()));
+                prop_assert!(path.starts_with(narrow.prefix()));
             }
         }
 

@@ -34,6 +34,11 @@ impl Head {
         needed.map(|ancestor| ancestor.id).collect()
     }
 
+    /// How many of its own bytes a trim is sure to free.
+    pub(super) fn bytes_freed_before(&self, position: Position) -> i64 {
+        if self.forks > 0 { 0 } else { (position - self.start.position.max(self.fork_position())).max(0) }
+    }
+
     /// Trims the stream, and returns the ancestors of which it may now need fewer rows.
     pub(super) fn start_at(&mut self, start: Mark) -> Vec<StreamId> {
         let released = if start == self.start { Vec::new() } else { self.needed_ancestors() };
@@ -96,6 +101,10 @@ impl Batch<'_> {
         self.end(path)
     }
 
+    pub(super) fn erase(&mut self, path: &StreamPath, stream: StreamId) -> Result<(), Verdict> {
+        if self.head(path).is_some_and(|head| head.id() == stream) { self.end(path) } else { Ok(()) }
+    }
+
     pub(super) fn reap(&mut self, path: &StreamPath) -> Result<(), Verdict> {
         let (now, writable_for) = (self.moment.now, self.writable_for);
         match self.change(path) {
@@ -143,6 +152,8 @@ impl Batch<'_> {
             head.deadline = Some(Head::TOMBSTONE);
             // Frees all the data that no fork can read.
             head.start = head.tail;
+            // Nothing reads these again, and they hold their writers' words.
+            (head.close_reason, head.closed_by, head.stream_seq, head.producers) = Default::default();
         } else {
             if let Some(source) = head.spec.origin.as_ref().map(|origin| origin.source.clone()) {
                 if !self.holds(&source) {

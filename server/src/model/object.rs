@@ -18,6 +18,8 @@ pub struct Object {
     /// Segments have been pointed at it, which happens once.
     pub is_used: bool,
     pub dead_at: Option<Micros>,
+    /// It has a frame that an erasure has freed, or that no segment was ever pointed at.
+    pub must_rewrite: bool,
     /// Of the frames that segments still point at.
     pub live_bytes: i64,
 }
@@ -44,7 +46,7 @@ impl Object {
             Some(dead_at) => at(hold_until.max(dead_at + keep_deleted + GRACE), Fate::Delete),
             None if !self.is_used => at(self.created_at + Self::UPLOAD_TIME, Fate::MarkDead),
             None if self.live_bytes == 0 => Fate::MarkDead,
-            None if 2 * self.live_bytes < self.bytes => Fate::Rewrite,
+            None if self.must_rewrite || 2 * self.live_bytes < self.bytes => Fate::Rewrite,
             None => Fate::Keep,
         }
     }
@@ -108,6 +110,7 @@ mod tests {
             boot: 2,
             is_used: true,
             dead_at: None,
+            must_rewrite: false,
             live_bytes: 5,
         };
         let unused = Object { is_used: false, live_bytes: 0, ..live.clone() };
@@ -115,7 +118,8 @@ mod tests {
         for (object, hold_until, fate) in [
             (live.clone(), 0, Fate::Keep),
             (Object { live_bytes: 4, ..live.clone() }, 0, Fate::Rewrite),
-            (Object { live_bytes: 0, ..live.clone() }, 0, Fate::MarkDead),
+            (Object { must_rewrite: true, ..live.clone() }, 0, Fate::Rewrite),
+            (Object { live_bytes: 0, must_rewrite: true, ..live.clone() }, 0, Fate::MarkDead),
             (unused.clone(), 0, Fate::WaitUntil(now + Object::UPLOAD_TIME)),
             (Object { created_at: now - DAY, ..unused }, 0, Fate::MarkDead),
             (Object { dead_at: Some(now), ..dead.clone() }, 0, Fate::WaitUntil(now + 7 * DAY + GRACE)),

@@ -53,10 +53,12 @@ impl Batch<'_> {
     }
 
     fn publish_one(&mut self, path: &StreamPath, message: &Publish) -> Result<(), Verdict> {
+        // The call has promised delivery.
+        let has_quota = false;
         if self.is_missing(path) {
-            self.create(path, &Create::plain(Some(message.content_type.clone())))?;
+            self.create(path, &Create::plain(Some(message.content_type.clone())), has_quota)?;
         }
-        self.append(path, &message.append)?;
+        self.append(path, &message.append, has_quota)?;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{CloseReason, ContentType, Offset, ProducerState, subscription::Rejection};
+use super::{CloseReason, ContentType, Offset, ProducerState, Resource, subscription::Rejection};
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -40,6 +40,8 @@ pub enum Refusal {
         "the Idempotency-Key was used before with another body, or with other headers; nothing was stored"
     )]
     KeyConflict,
+    #[error("a quota has been reached")]
+    OverQuota(Resource),
 
     #[error("{0}")]
     InvalidPath(&'static str),

@@ -29,7 +29,13 @@ pub fn way(op: &Op, loaded: Option<(&Head, Moment)>, is_contested: bool) -> Way 
             uses_producer_rows || (head.boot != at.boot && head.history.is_full())
         }),
         Op::Renew => false,
-        Op::Publish(_) | Op::Delete | Op::Reap | Op::Rest(..) | Op::Trim(_) | Op::Forget(_) => true,
+        Op::Publish(_)
+        | Op::Delete
+        | Op::Erase(_)
+        | Op::Reap
+        | Op::Rest(..)
+        | Op::Trim(_)
+        | Op::Forget(_) => true,
     };
     if needs_lock || is_contested { Way::Locked } else { Way::Unlocked }
 }

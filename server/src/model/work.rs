@@ -17,13 +17,22 @@ pub enum Task {
     Producers = 2,
     Packing = 3,
     Archiving = 4,
-    /// Rewriting and deleting them. The only task whose entries name an object, and not a stream.
+    /// Rewriting and deleting them. Its entries name an object, where those before name a stream.
     Objects = 5,
+    /// Its entries name an erasure.
+    Erasure = 6,
 }
 
 impl Task {
-    pub const ALL: [Self; 6] =
-        [Self::Expiry, Self::Retention, Self::Producers, Self::Packing, Self::Archiving, Self::Objects];
+    pub const ALL: [Self; 7] = [
+        Self::Expiry,
+        Self::Retention,
+        Self::Producers,
+        Self::Packing,
+        Self::Archiving,
+        Self::Objects,
+        Self::Erasure,
+    ];
 }
 
 /// An entry in the queue.

@@ -13,6 +13,7 @@ mod schema;
 mod segments;
 pub mod sqlite;
 mod subscriptions;
+mod tenants;
 mod upkeep;
 mod writer;
 
@@ -27,6 +28,7 @@ pub use outbox::{Outbox, PublishLimits, Published, Waiting};
 pub use queue::{Claim, Queue};
 pub use segments::{Located, Packed, Segments, Stored, StoredBytes};
 pub use subscriptions::Subscriptions;
+pub use tenants::{Erasure, Forks, Leftovers, Tenants};
 pub use upkeep::{Due, Garbage, Upkeep};
 pub use writer::{Loaded, Lock, Receipt, Writer};
 
@@ -34,7 +36,7 @@ use crate::model::{EphemeralRow, Head, Micros, Point, Position, StreamId, Stream
 
 /// Every method is one short statement or a few, and safe to repeat.
 #[async_trait]
-pub trait Store: Upkeep + Queue + Segments + Objects + Subscriptions + Send + Sync {
+pub trait Store: Upkeep + Queue + Segments + Objects + Subscriptions + Tenants + Send + Sync {
     /// Where the data is, for people. Holds no secret.
     fn describe(&self) -> String;
 

@@ -14,7 +14,7 @@ pub trait Objects {
     async fn record_upload(&self, object: ObjectId, bytes: i64) -> Result<()>;
 
     /// Points each segment at the range of the object beside it, unless it has changed or moved since it was read.
-    /// Does nothing if the object has been used before, or marked dead.
+    /// If one has, the object is to be rewritten. Does nothing if the object has been used before, or marked dead.
     async fn point_at(&self, object: ObjectId, frames: &[(Segment, Range<i64>)]) -> Result<()>;
 
     async fn objects(&self, ids: &[ObjectId]) -> Result<Vec<Object>>;
@@ -46,7 +46,8 @@ pub(super) fn object(row: &impl Fields) -> Result<Object> {
         boot: row.int(3)?,
         is_used: row.flag(4)?,
         dead_at: row.maybe_int(5)?,
-        live_bytes: row.maybe_int(6)?.unwrap_or(0),
+        must_rewrite: row.flag(6)?,
+        live_bytes: row.maybe_int(7)?.unwrap_or(0),
     })
 }
 

@@ -6,11 +6,20 @@ use async_trait::async_trait;
 
 use super::{Result, StoreError, columns::Fields};
 use crate::model::{
-    Glob, Micros, Offset, StreamPath,
-    subscription::{KeyChange, Link, Name, Revision, SigningKey, Subscription, SubscriptionId},
+    Micros, Offset, StreamPath,
+    subscription::{KeyChange, Link, Name, Revision, StoredKey, Subscription, SubscriptionId},
 };
 
 pub type StoredLink = (SubscriptionId, StreamPath, Link);
+
+/// What the index of patterns has for some texts.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Patterns {
+    /// Those that are a subscription's whole pattern.
+    pub whole: Vec<(SubscriptionId, String)>,
+    /// Those after which a pattern goes on, with a slash.
+    pub continued: Vec<String>,
+}
 
 #[async_trait]
 pub trait Subscriptions {
@@ -24,8 +33,13 @@ pub trait Subscriptions {
     /// Longest overdue first.
     async fn due_subscriptions(&self, limit: usize) -> Result<Vec<SubscriptionId>>;
 
-    /// The patterns whose [`Glob::prefix`] is one of these.
-    async fn patterns(&self, prefixes: &[&str]) -> Result<Vec<(SubscriptionId, Glob)>>;
+    /// The first `limit` whose names come after this text, in order.
+    async fn subscriptions_after(&self, name: &str, limit: usize) -> Result<Vec<Subscription>>;
+
+    /// Counts no further than `limit`.
+    async fn count_subscriptions(&self, limit: usize) -> Result<usize>;
+
+    async fn patterns(&self, starts: &[&str]) -> Result<Patterns>;
 
     /// The links at `named`, and `each` more for each of `listed`: those pending longest, then any.
     /// A link may come twice.
@@ -58,14 +72,18 @@ pub trait Subscriptions {
     /// Leaves its links to [`Subscriptions::free_links`].
     async fn delete_subscription(&self, id: SubscriptionId) -> Result<()>;
 
-    /// Removes links at these paths whose subscription is gone, and glob links whose stream is.
+    /// Removes links at these paths whose subscription is gone, and glob links whose stream is. An explicit link
+    /// loses only its cursor with its stream.
     async fn free_links(&self, range: Range<&str>, limit: usize) -> Result<usize>;
 
     /// Oldest first.
-    async fn signing_keys(&self) -> Result<Vec<SigningKey>>;
+    async fn signing_keys(&self) -> Result<Vec<StoredKey>>;
 
     /// Does nothing if the key's number is taken.
     async fn add_signing_key(&self, change: &KeyChange) -> Result<()>;
+
+    /// Stores a key's seed in another form, unless it has changed since it was read.
+    async fn reseal_signing_key(&self, key: &StoredKey, seed: &[u8]) -> Result<()>;
 }
 
 /// The index of the first column that a query selects after a subscription's.
@@ -101,14 +119,21 @@ pub(super) fn path(row: &impl Fields) -> Result<StreamPath> {
     row.text(0).map(StreamPath::stored)
 }
 
-/// From `id, pattern`.
-pub(super) fn pattern(row: &impl Fields) -> Result<(SubscriptionId, Glob)> {
-    Ok((row.int(0)?, Glob::new(row.text(1)?).map_err(|_| damaged("pattern"))?))
+/// From a text, and an id if it is a whole pattern.
+pub(super) fn patterns(rows: &[impl Fields]) -> Result<Patterns> {
+    let mut patterns = Patterns::default();
+    for row in rows {
+        match row.maybe_int(1)? {
+            Some(id) => patterns.whole.push((id, row.text(0)?.into())),
+            None => patterns.continued.push(row.text(0)?.into()),
+        }
+    }
+    Ok(patterns)
 }
 
 /// From `number, signs_from, seed`.
-pub(super) fn signing_key(row: &impl Fields) -> Result<SigningKey> {
-    SigningKey::new(row.int(0)?, row.int(1)?, row.blob(2)?).ok_or_else(|| damaged("signing key"))
+pub(super) fn signing_key(row: &impl Fields) -> Result<StoredKey> {
+    Ok(StoredKey { number: row.int(0)?, signs_from: row.int(1)?, seed: row.blob(2)?.to_vec() })
 }
 
 /// Revisions as two JSON arrays of objects, whose keys are the columns of the two tables. A subscription
@@ -122,7 +147,6 @@ pub(super) fn encode(revisions: &[Revision]) -> (String, String) {
         if was.is_none() {
             row["name"] = json!(name);
             row["pattern"] = json!(spec.terms.pattern);
-            row["prefix"] = json!(spec.terms.pattern.as_ref().map(Glob::prefix));
             row["spec"] = json!(spec).to_string().into();
         }
         row

@@ -32,24 +32,24 @@ pub struct Due {
 }
 
 impl Due {
-    pub(super) const BOOT_COLUMN: usize = 17;
+    pub(super) const BOOT_COLUMN: usize = 18;
 
     /// From the time, and then the fields in their order, with times in place of spans.
     pub(super) fn from_row(row: &impl Fields) -> Result<Self> {
         let now = row.int(0)?;
         let until = |index| row.maybe_int(index).map(|time| time.map(|time| time.saturating_sub(now)));
         Ok(Self {
-            tasks: [until(1)?, until(2)?, until(3)?, until(4)?, until(5)?, until(6)?],
-            sweep: until(7)?,
-            rules: row.maybe_int(8)?,
-            garbage: until(9)?,
-            orphans: until(10)?,
-            ephemeral: until(11)?,
-            receipts_and_keys: until(12)?,
-            published: until(13)?,
-            subscription: until(14)?,
-            has_subscriptions: row.flag(15)?,
-            writes: row.int(16)?,
+            tasks: [until(1)?, until(2)?, until(3)?, until(4)?, until(5)?, until(6)?, until(7)?],
+            sweep: until(8)?,
+            rules: row.maybe_int(9)?,
+            garbage: until(10)?,
+            orphans: until(11)?,
+            ephemeral: until(12)?,
+            receipts_and_keys: until(13)?,
+            published: until(14)?,
+            subscription: until(15)?,
+            has_subscriptions: row.flag(16)?,
+            writes: row.int(17)?,
             boot: row.int(Self::BOOT_COLUMN)?,
         })
     }
@@ -104,8 +104,8 @@ pub trait Upkeep {
     async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, bool)>>;
 
     /// For each claim, frees up to `each` rows that lie wholly within the range beside it, and some such segments, and
-    /// producers too if the whole stream goes. The objects of freed segments are queued for the next multiple of
-    /// `look_every`. Returns the claims that were not lost, renewed: `freed_to` is the end of the range once nothing is left.
+    /// producers and keys too if the whole stream goes. The objects of freed segments are noted under the stream's
+    /// path, and queued for the next multiple of `look_every`. Returns the claims that were not lost, renewed: `freed_to` is the end of the range once nothing is left.
     async fn free(
         &self,
         claims: &[(Garbage, Range<Position>)],

@@ -18,6 +18,8 @@ use crate::{
 pub enum Failure {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("{0}; nothing was stored, and deleting or trimming streams makes room")]
+    OverQuota(String),
     #[error("the server is overloaded: {0}; nothing was stored, so try again")]
     Overloaded(&'static str),
     #[error("the database is unavailable; nothing was stored, so try again")]

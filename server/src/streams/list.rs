@@ -19,10 +19,10 @@ const MAX_HEADS_PER_QUERY: usize = 2048;
 /// Where a listing goes on. As text it is a path, with `//` and an id after it if it has one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Bookmark {
-    after: String,
+    pub after: String,
     /// A later stream that the listing has passed too, but whose path the caller may not learn. Should it
     /// be removed, the listing goes over the ground since `after` again, and so misses nothing.
-    hidden: Option<StreamId>,
+    pub hidden: Option<StreamId>,
 }
 
 impl Bookmark {

@@ -9,6 +9,7 @@ mod outbox;
 mod read;
 mod reader;
 mod subscriptions;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -24,6 +25,7 @@ use node::{Node, POLL};
 pub use read::{Data, Page, PageLimits, Slices};
 pub use reader::{Delivery, Reader, Readers};
 pub use subscriptions::Subscriptions;
+pub use tenants::{Remaining, Tenants};
 use tokio::time::{Instant, sleep, timeout};
 pub use write::Writes;
 
@@ -45,6 +47,7 @@ pub struct Streams {
     pub data: Arc<Data>,
     pub readers: Readers,
     pub listings: Listings,
+    pub tenants: Tenants,
     pub subscriptions: Arc<Subscriptions>,
 }
 
@@ -67,6 +70,7 @@ impl Streams {
 
         let (readers, listings) = (Readers::new(&data, &hub, &writes), Listings::new(&node));
         let streams = Self {
+            tenants: Tenants::new(&node),
             node,
             writes: writes.clone(),
             data,

@@ -135,7 +135,7 @@ impl Feeder<'_> {
         let (jobs, mut failed) = parsed.map_err(|error| StoreError::Unavailable(error.to_string()))?;
         for (path, messages) in jobs {
             let messages = Arc::from(messages);
-            let answer = self.writes.submit(&path, Op::Publish(Arc::clone(&messages)), None);
+            let answer = self.writes.submit(&path, Op::Publish(Arc::clone(&messages)));
             self.queued.insert(path.clone(), messages);
             self.answers.push(answer.map(|result| (path, result)).boxed());
         }

@@ -61,7 +61,7 @@ impl Readers {
         let (head, opened) = (found.head, (found.now, Instant::now()));
         let (at, gap) = self.data.locate(&head, start).await?;
         if head.needs_renewal(found.now) {
-            timeout(RENEWAL_WAIT, self.writes.submit(path, Op::Renew, None)).await.ok();
+            timeout(RENEWAL_WAIT, self.writes.submit(path, Op::Renew)).await.ok();
         }
         let offset = head.offset(at);
         let told = if let Start::At(sent) = start { sent } else { offset };

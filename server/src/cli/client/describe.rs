@@ -15,6 +15,7 @@ use super::{
     connect::{Connection, Patience, Target},
     failure::{Exit, Failure, Result},
     output::{print, printable},
+    tenants::without_slash,
 };
 use crate::model::rfc3339;
 
@@ -45,6 +46,7 @@ impl Info {
                 "expires_at": info.expires_at.and_then(time),
                 "close_reason": info.close_reason,
                 "idle_close_seconds": info.idle_close.map(|idle| idle.as_secs()),
+                "forked_from": info.forked_from,
             });
             return print(format!("{object}\n")).await;
         }
@@ -52,6 +54,7 @@ impl Info {
             ("url", Some(stream.url())),
             ("content type", Some(info.content_type)),
             ("durability", info.durability.map(|mode| mode.to_string())),
+            ("fork of", info.forked_from.as_deref().map(printable)),
             ("next offset", Some(info.next_offset.to_string())),
             ("state", Some(state(info.closed).to_owned())),
             ("close reason", info.close_reason.as_deref().map(printable)),
@@ -94,8 +97,7 @@ impl List {
         let mut list =
             self.connection.client(Patience::Brief)?.list().limit(limit.min(STREAMS_PER_PAGE) as u64);
         if let Some(prefix) = &self.prefix {
-            // As in the name of a stream, a leading slash is not part of the path.
-            list = list.prefix(prefix.strip_prefix('/').unwrap_or(prefix));
+            list = list.prefix(without_slash(prefix));
         }
         if let Some(path) = &self.after {
             list = list.after(path);
@@ -126,6 +128,7 @@ impl List {
                 "expires_at": stream.expires_at.and_then(time),
                 "close_reason": stream.close_reason,
                 "idle_close_seconds": stream.idle_close.map(|idle| idle.as_secs()),
+                "forked_from": stream.forked_from,
             });
             return object.to_string();
         }

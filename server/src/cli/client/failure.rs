@@ -23,6 +23,7 @@ pub enum Exit {
     Denied = 8,
     Unavailable = 9,
     OutcomeUnknown = 10,
+    OverQuota = 11,
     Interrupted = 130,
 }
 
@@ -85,6 +86,7 @@ fn exit_for(error: &Error) -> Exit {
         (NotFound, _) => Exit::NotFound,
         (StreamClosed | ContentTypeMismatch | Conflict | IdempotencyConflict | Fenced, _) => Exit::Conflict,
         (OffsetMismatch, _) => Exit::OffsetMismatch,
+        (QuotaExceeded, _) => Exit::OverQuota,
         (OffsetGone, _) => Exit::OffsetGone,
         (Unauthorized | Forbidden, _) => Exit::Denied,
         (Connection | Timeout | Unavailable | DeadlineExceeded, _) => Exit::Unavailable,

@@ -1,4 +1,4 @@
-//! `create`, `close`, `trim` and `delete`.
+//! `create`, `close` and `trim`.
 
 use std::time::{Duration, SystemTime};
 
@@ -199,23 +199,5 @@ impl Trim {
         let start = trim.await.map_err(Failure::of_write)?.start_offset;
         self.verbosity.confirm(format_args!("trimmed {}", stream.url()));
         print(start.map(|offset| format!("{offset}\n")).unwrap_or_default()).await
-    }
-}
-
-#[derive(Args)]
-pub struct Delete {
-    #[command(flatten)]
-    verbosity: Verbosity,
-
-    #[command(flatten)]
-    target: Target,
-}
-
-impl Delete {
-    pub async fn run(self) -> Result {
-        let stream = self.target.stream(Patience::Brief)?;
-        stream.delete().await.map_err(Failure::of_write)?;
-        self.verbosity.confirm(format_args!("deleted {}", stream.url()));
-        Ok(())
     }
 }

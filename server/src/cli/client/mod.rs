@@ -11,6 +11,7 @@ mod failure;
 mod manage;
 mod output;
 mod read;
+mod tenants;
 
 use std::process::ExitCode;
 
@@ -34,10 +35,12 @@ pub(super) enum Command {
     Trim(manage::Trim),
     /// Replace a State Protocol stream's history with the latest state of each key
     Compact(compact::Compact),
-    /// Delete a stream and its data
-    Delete(manage::Delete),
+    /// Delete a stream and its data, or erase all under a prefix
+    Delete(tenants::Delete),
     /// List streams in the order of their paths
     List(describe::List),
+    /// Count the streams under a prefix, and their bytes
+    Usage(tenants::Usage),
 }
 
 impl Command {
@@ -53,6 +56,7 @@ impl Command {
             Self::Compact(command) => command.run().await,
             Self::Delete(command) => command.run().await,
             Self::List(command) => command.run().await,
+            Self::Usage(command) => command.run().await,
         };
         result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
     }

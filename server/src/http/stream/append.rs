@@ -14,14 +14,13 @@ use super::{
     create,
 };
 use crate::{
-    access::Permission,
     http::{
         body,
         error::{ApiError, ErrorCode},
         fields::invalid,
         headers::{self, CREATE, IDEMPOTENCY_KEY, PRODUCER_ID, SEQ, TRIM_BEFORE},
     },
-    model::{Append, Create, Digest, Key, Mode, Start},
+    model::{Append, Create, Digest, Key, Mode, Permission, Start},
     streams::Permit,
 };
 
@@ -80,7 +79,7 @@ async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, O
         append.create = Some(Box::new(Create { mode: None, ..Box::pin(create::settings(call)).await?.0 }));
     }
 
-    let (mut data, mut permit) = app.bodies.read(fields.map, body).await?;
+    let (mut data, mut permit) = call.read_body(body).await?;
     if let Some(key) = key {
         let asked = asked_for(&append, trim);
         let with_digest = move |data: Vec<u8>| (sha256(&[&sha256(&[asked.as_bytes()]), &data]), data);

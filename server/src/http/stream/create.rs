@@ -18,7 +18,7 @@ pub async fn create(call: &Call<'_>, body: &mut Body) -> Result<Response, ApiErr
     let (app, fields) = (call.app, call.fields());
     let (settings, format) = settings(call).await?;
     let (closed, close_reason) = (fields.closed(), fields.close_reason()?);
-    let (data, mut permit) = app.bodies.read(fields.map, body).await?;
+    let (data, mut permit) = call.read_body(body).await?;
     let body = app.bodies.parse(data, &mut permit, format).await?;
     let create = Create { closed, close_reason, body, ..settings };
 

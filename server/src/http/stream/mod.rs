@@ -5,6 +5,7 @@ mod caching;
 mod call;
 mod content;
 mod create;
+mod pacing;
 mod read;
 mod read_options;
 mod sse;
@@ -16,12 +17,12 @@ use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 
 use self::call::{Call, empty};
 use super::{
-    app::App,
+    app::{App, STREAM_ROOT},
     error::ApiError,
     fields, headers,
     query::{self, Query},
 };
-use crate::{access::Permission, model::StreamPath};
+use crate::model::{Permission, StreamPath};
 
 pub async fn handle(
     app: &Arc<App>,
@@ -29,7 +30,7 @@ pub async fn handle(
     request: &Parts,
     body: &mut Body,
 ) -> Result<Response, ApiError> {
-    let caller = app.caller(request)?;
+    let caller = app.caller(request).await?;
     let path = StreamPath::from_url(path, app.config.limits.max_path_bytes)?;
     let call = Call { app, request, caller, path };
     // The larger futures are boxed, so that an append's stays small.
@@ -42,7 +43,7 @@ pub async fn handle(
         Method::DELETE => Box::pin(delete(&call)).await,
         Method::GET => {
             app.check_read(&call.caller, &call.path)?;
-            Box::pin(read::read(&call)).await
+            Ok(Box::pin(read::read(&call)).await?.map(|body| pacing::paced(body, &call.caller)))
         }
         Method::HEAD => Box::pin(describe(&call)).await,
         _ => {
@@ -78,6 +79,10 @@ async fn describe(call: &Call<'_>) -> Result<Response, ApiError> {
     }
     let (head, mut response) = (call.app.streams.data.head(&call.path).await?.head, empty(StatusCode::OK));
     headers::describe(&head, response.headers_mut());
+    if let Some(source) = call.app.source_of(&call.caller, &head) {
+        let source = headers::value(format!("{STREAM_ROOT}{}", source.to_url()));
+        response.headers_mut().insert(headers::FORKED_FROM, source);
+    }
     let state = producer.and_then(|id| head.producers.get(id.as_bytes().trim_ascii()));
     response.headers_mut().extend(state.into_iter().flat_map(headers::producer));
     Ok(response)

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     access::Denial,
-    http::{app::App, compression::Encoding, error::ApiError, headers},
+    http::{compression::Encoding, error::ApiError, headers},
     model::{Format, Start},
     streams::{Delivery, PageLimits, Reader},
 };
@@ -29,14 +29,14 @@ pub async fn read(call: &Call<'_>) -> Result<Response, ApiError> {
         reader.keep_only(filter.clone());
     }
     if reading.is_sse {
-        return sse::respond(call.app, reader, reading, limits).await;
+        return sse::respond(call, reader, reading, limits).await;
     }
     let mut delivery = match reading.backwards {
         Some(count) => reader.page_before(count, limits).await?,
         None => reader.page(limits).await?,
     };
     if reading.is_live && is_idle(&delivery) {
-        delivery = long_poll(call.app, &reading, &mut reader, limits, delivery).await?;
+        delivery = long_poll(call, &reading, &mut reader, limits, delivery).await?;
     }
     respond(call, &reading, &reader, &delivery).await
 }
@@ -46,13 +46,13 @@ fn is_idle(delivery: &Delivery) -> bool {
 }
 
 async fn long_poll(
-    app: &App,
+    call: &Call<'_>,
     reading: &ReadOptions,
     reader: &mut Reader,
     limits: PageLimits,
     mut delivery: Delivery,
 ) -> Result<Delivery, ApiError> {
-    let _place = app.admit_live_reader()?;
+    let (app, _places) = (call.app, call.app.admit_live_reader(&call.caller)?);
     let timeout = Instant::now() + app.config.long_poll_timeout;
     let expiry = reading.expires_at.filter(|expiry| *expiry < timeout);
     while is_idle(&delivery) {

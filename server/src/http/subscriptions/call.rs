@@ -8,13 +8,13 @@ use http::{StatusCode, request::Parts};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    access::{Caller, Permission},
+    access::{Caller, Denial},
     http::{
         app::App,
         error::{ApiError, ErrorCode},
     },
     model::{
-        StreamPath,
+        Permission, StreamPath,
         subscription::{Name, Rejection, Subscription, Terms},
     },
 };
@@ -28,7 +28,7 @@ pub struct Call<'a> {
     pub body: &'a mut Body,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     pub async fn bytes(&mut self) -> Result<Vec<u8>, ApiError> {
         let (bytes, _room) = self.app.bodies.read(&self.request.headers, self.body).await?;
         if bytes.len() > MAX_BODY_BYTES {
@@ -46,32 +46,68 @@ impl Call<'_> {
     }
 
     /// A caller with `admin` on something. What it must cover is checked once that is known.
-    pub fn admin(&self) -> Result<Caller, ApiError> {
-        let caller = self.app.caller(self.request)?;
-        caller.check_grants(Permission::Admin, |_| true)?;
-        Ok(caller)
+    pub fn admin(&self) -> impl Future<Output = Result<Caller, ApiError>> + use<'a> {
+        let (app, request) = (self.app, self.request);
+        async move {
+            let caller = app.caller(request).await?;
+            caller.check_anywhere(Permission::Admin)?;
+            Ok(caller)
+        }
     }
 }
 
 impl App {
-    /// The subscription, if the caller has `admin` on all that it watches and wakes into.
+    /// The subscription, if the caller may manage it. To a stranger it seems not to exist.
     pub(super) async fn subscription_of(
         &self,
         caller: &Caller,
         name: &Name,
     ) -> Result<Subscription, ApiError> {
         let subscription = self.streams.subscriptions.get(name).await?;
-        if caller.check_everywhere(Permission::Admin).is_err() {
-            let explicit = self.streams.subscriptions.explicit_streams(subscription.id).await?;
-            check_reach(caller, &subscription.spec.terms, &explicit)?;
+        match self.reach(caller, &subscription).await? {
+            Reach::All => Ok(subscription),
+            Reach::Part => Err(Denial::NoGrant(Permission::Admin).into()),
+            Reach::Nothing => Err(Rejection::NotFound.into()),
         }
-        Ok(subscription)
     }
+
+    pub(super) async fn reach(
+        &self,
+        caller: &Caller,
+        subscription: &Subscription,
+    ) -> Result<Reach, ApiError> {
+        if caller.check_everywhere(Permission::Admin).is_ok() {
+            return Ok(Reach::All);
+        }
+        let terms = &subscription.spec.terms;
+        // Its creator had these, so whoever lacks one is a stranger.
+        if check_reach(caller, terms, &[]).is_err() {
+            return Ok(Reach::Nothing);
+        }
+        let explicit = self.streams.subscriptions.explicit_streams(subscription.id).await?;
+        let covered = explicit.iter().filter(|path| caller.check(Permission::Admin, path).is_ok()).count();
+        Ok(match covered {
+            0 if terms.pattern.is_none() && terms.wake_stream().is_none() && !explicit.is_empty() => {
+                Reach::Nothing
+            }
+            _ if covered == explicit.len() => Reach::All,
+            _ => Reach::Part,
+        })
+    }
+}
+
+/// How much of what a subscription watches and wakes into a caller has `admin` on.
+#[derive(PartialEq, Eq)]
+pub enum Reach {
+    All,
+    /// Someone has linked other streams to it.
+    Part,
+    Nothing,
 }
 
 pub fn check_reach(caller: &Caller, terms: &Terms, streams: &[StreamPath]) -> Result<(), ApiError> {
     if let Some(pattern) = &terms.pattern {
-        caller.check_grants(Permission::Admin, |grant| grant.stream.covers(pattern))?;
+        caller.check_all(Permission::Admin, pattern)?;
     }
     let wake_stream = terms.wake_stream().map(StreamPath::stored);
     Ok(streams.iter().chain(&wake_stream).try_for_each(|path| caller.check(Permission::Admin, path))?)

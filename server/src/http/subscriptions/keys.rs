@@ -5,7 +5,7 @@ use http::header;
 use serde_json::json;
 
 use super::call::Call;
-use crate::{access::Permission, http::error::ApiError, model::rfc3339, model::subscription::SigningKey};
+use crate::{http::error::ApiError, model::Permission, model::rfc3339, model::subscription::SigningKey};
 
 /// Needs no credential: receivers have none, and the keys are public.
 pub async fn list(call: Call<'_>) -> Result<Response, ApiError> {
@@ -24,7 +24,7 @@ pub async fn rotate(mut call: Call<'_>) -> Result<Response, ApiError> {
         #[serde(default)]
         revoke: bool,
     }
-    call.admin()?.check_everywhere(Permission::Admin)?;
+    call.admin().await?.check_everywhere(Permission::Admin)?;
     let Request { revoke } = call.json().await?;
     let key = call.app.streams.subscriptions.rotate_keys(revoke).await?;
     Ok(Json(json!({ "kid": key.id(), "signs_from": rfc3339::format(key.signs_from) })).into_response())

@@ -1,24 +1,26 @@
-//! Creating, reading and deleting subscriptions, and their explicit streams.
+//! Creating, listing, reading and deleting subscriptions, and their explicit streams.
 
 use axum::{Json, response::IntoResponse, response::Response};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::call::{Call, ROOT, check_reach, no_content};
+use super::call::{Call, ROOT, Reach, check_reach, no_content};
 use crate::{
+    access::Denial,
     http::{
         app::App,
         error::{ApiError, ErrorCode},
-        query::{self, Query},
+        query::Query,
     },
     model::{
-        StreamPath, rfc3339,
+        Permission, StreamPath, rfc3339,
         subscription::{Definition, Name, Phase, Subscription, stream_paths},
     },
+    streams::Bookmark,
 };
 
 pub async fn create(mut call: Call<'_>, name: Name) -> Result<Response, ApiError> {
-    let (app, caller) = (call.app, call.admin()?);
+    let (app, caller) = (call.app, call.admin().await?);
     let (config, base) = (&app.config, app.base_url(call.request));
     let definition = Definition::parse(
         &call.bytes().await?,
@@ -27,24 +29,41 @@ pub async fn create(mut call: Call<'_>, name: Name) -> Result<Response, ApiError
     )?;
     check_reach(&caller, &definition.terms, &definition.streams)?;
     // Streams outside the caller's grants may have been added since it was created.
-    unless_missing(app.subscription_of(&caller, &name).await)?;
+    if let Some(existing) = unless_missing(app.streams.subscriptions.get(&name).await.map_err(Into::into))?
+        && app.reach(&caller, &existing).await? != Reach::All
+    {
+        return Err(Denial::NoGrant(Permission::Admin).into());
+    }
     let (subscription, is_new) = app.streams.subscriptions.create(&name, &definition, &base).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(describe(app, &base, &subscription, "").await?)).into_response())
 }
 
-pub async fn read(call: Call<'_>, name: Name) -> Result<Response, ApiError> {
-    let subscription = call.app.subscription_of(&call.admin()?, &name).await?;
-    let query = Query::of(&call.request.uri);
-    let from = query.text("from")?.unwrap_or_default();
-    if from.contains('\0') {
-        return Err(query::invalid("from holds a NUL character"));
+/// A page looks at no more subscriptions than it could hold, so it may be short or empty.
+pub async fn list(call: Call<'_>) -> Result<Response, ApiError> {
+    let (app, caller, query) = (call.app, call.admin().await?, Query::of(&call.request.uri));
+    let (mut passed, limit) = (Bookmark::parse(query.bound("after")?), query.page_size()?);
+    let (found, mut entries) = (app.streams.subscriptions.page(&passed, limit).await?, Vec::new());
+    for subscription in &found {
+        passed.hidden = Some(subscription.id);
+        if app.reach(&caller, subscription).await? == Reach::All {
+            subscription.name.as_str().clone_into(&mut passed.after);
+            entries.push(summary(subscription));
+        }
     }
+    let next = (found.len() == limit).then(|| passed.to_string());
+    Ok(Json(json!({ "subscriptions": entries, "next": next })).into_response())
+}
+
+pub async fn read(call: Call<'_>, name: Name) -> Result<Response, ApiError> {
+    let subscription = call.app.subscription_of(&call.admin().await?, &name).await?;
+    let query = Query::of(&call.request.uri);
+    let from = query.bound("from")?;
     Ok(Json(describe(call.app, &call.app.base_url(call.request), &subscription, from).await?).into_response())
 }
 
 pub async fn delete(call: Call<'_>, name: Name) -> Result<Response, ApiError> {
-    match unless_missing(call.app.subscription_of(&call.admin()?, &name).await)? {
+    match unless_missing(call.app.subscription_of(&call.admin().await?, &name).await)? {
         Some(subscription) => call.app.streams.subscriptions.delete(subscription.id).await?,
         None => call.app.streams.subscriptions.wait_until_safe().await?,
     }
@@ -57,7 +76,7 @@ pub async fn link(mut call: Call<'_>, name: Name) -> Result<Response, ApiError> 
     struct Request {
         streams: Vec<String>,
     }
-    let (app, caller) = (call.app, call.admin()?);
+    let (app, caller) = (call.app, call.admin().await?);
     let paths = stream_paths(&call.json::<Request>().await?.streams, app.config.limits.max_path_bytes)?;
     let subscription = app.subscription_of(&caller, &name).await?;
     check_reach(&caller, &subscription.spec.terms, &paths)?;
@@ -66,7 +85,7 @@ pub async fn link(mut call: Call<'_>, name: Name) -> Result<Response, ApiError> 
 }
 
 pub async fn unlink(call: Call<'_>, name: Name, path: &str) -> Result<Response, ApiError> {
-    let subscription = call.app.subscription_of(&call.admin()?, &name).await?;
+    let subscription = call.app.subscription_of(&call.admin().await?, &name).await?;
     let path = StreamPath::from_url(path, call.app.config.limits.max_path_bytes)?;
     call.app.streams.subscriptions.unlink(subscription.id, &path).await?;
     no_content()
@@ -80,23 +99,27 @@ fn unless_missing(found: Result<Subscription, ApiError>) -> Result<Option<Subscr
 }
 
 async fn describe(app: &App, base: &str, subscription: &Subscription, from: &str) -> Result<Value, ApiError> {
-    let (terms, state) = (&subscription.spec.terms, &subscription.state);
-    let (streams, next) = app.streams.subscriptions.cursors(subscription, from).await?;
-    let mut webhook = Value::Null;
-    if let Some(url) = terms.webhook_url() {
+    let (mut state, (streams, next)) =
+        (summary(subscription), app.streams.subscriptions.cursors(subscription, from).await?);
+    (state["streams"], state["streams_next"]) = (json!(streams), next.into());
+    if subscription.spec.terms.webhook_url().is_some() {
         let kid = app.streams.subscriptions.key_ring().await?.signer().map(|key| key.id());
-        let signing = json!({ "alg": "ed25519", "kid": kid, "jwks_url": format!("{base}{ROOT}jwks.json") });
-        webhook = json!({ "url": url, "signing": signing });
+        state["webhook"]["signing"] =
+            json!({ "alg": "ed25519", "kid": kid, "jwks_url": format!("{base}{ROOT}jwks.json") });
     }
+    Ok(state)
+}
+
+/// All that the subscription's own row says.
+fn summary(subscription: &Subscription) -> Value {
+    let (terms, state) = (&subscription.spec.terms, &subscription.state);
     let retry_at = subscription.due_at.filter(|_| state.failures > 0 && state.phase != Phase::Delivering);
-    Ok(json!({
+    json!({
         "id": subscription.name,
         "subscription_id": subscription.name,
         "type": terms.delivery.kind(),
         "pattern": terms.pattern,
-        "streams": streams,
-        "streams_next": next,
-        "webhook": webhook,
+        "webhook": terms.webhook_url().map(|url| json!({ "url": url })),
         "wake_stream": terms.wake_stream(),
         "lease_ttl_ms": terms.lease_ttl_ms,
         "created_at": rfc3339::format(subscription.spec.created_at),
@@ -106,5 +129,5 @@ async fn describe(app: &App, base: &str, subscription: &Subscription, from: &str
         "holder": if let Phase::Held { worker } = &state.phase { Some(worker) } else { None },
         "last_error": state.last_error,
         "next_attempt_at": retry_at.map(rfc3339::format),
-    }))
+    })
 }

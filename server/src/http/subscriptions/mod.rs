@@ -51,6 +51,7 @@ async fn route(call: Call<'_>) -> Result<Response, ApiError> {
     let allowed = match (request.method.as_str(), &parts[..]) {
         ("GET" | "HEAD", ["jwks.json"]) => return keys::list(call).await,
         ("POST", ["keys", "rotate"]) => return keys::rotate(call).await,
+        ("GET" | "HEAD", ["subscriptions"]) => return manage::list(call).await,
         ("PUT", ["subscriptions", _]) => return manage::create(call, name()?).await,
         ("GET" | "HEAD", ["subscriptions", _]) => return manage::read(call, name()?).await,
         ("DELETE", ["subscriptions", _]) => return manage::delete(call, name()?).await,
@@ -64,7 +65,7 @@ async fn route(call: Call<'_>) -> Result<Response, ApiError> {
             return work::ack(call, name()?, Delivery::WEBHOOK).await;
         }
         ("POST", ["subscriptions", _, "release"]) => return work::release(call, name()?).await,
-        (_, ["jwks.json"]) => "GET, HEAD, OPTIONS",
+        (_, ["jwks.json" | "subscriptions"]) => "GET, HEAD, OPTIONS",
         (_, ["subscriptions", _]) => "GET, HEAD, PUT, DELETE, OPTIONS",
         (_, ["subscriptions", _, "streams", _]) => "DELETE, OPTIONS",
         (

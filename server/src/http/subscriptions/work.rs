@@ -11,6 +11,7 @@ use crate::{
         Refusal, Start, StreamPath,
         subscription::{Ack, Delivery, Name, Proof, Rejection},
     },
+    streams::Failure,
 };
 
 const MAX_WORKER_BYTES: usize = 256;
@@ -38,7 +39,7 @@ pub async fn claim(mut call: Call<'_>, name: Name) -> Result<Response, ApiError>
     struct Request {
         worker: String,
     }
-    let (app, caller) = (call.app, call.admin()?);
+    let (app, caller) = (call.app, call.admin().await?);
     let Request { worker } = call.json().await?;
     if !(1..=MAX_WORKER_BYTES).contains(&worker.len()) {
         return Err(Rejection::Invalid(format!("worker must be 1 to {MAX_WORKER_BYTES} bytes long")).into());
@@ -62,20 +63,29 @@ pub async fn ack(mut call: Call<'_>, name: Name, kind: &'static str) -> Result<R
         Ok(Ack { stream: StreamPath::new(&sent.stream, max_path_bytes)?, offset })
     };
     let acks = sent.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let next_wake = call.app.streams.subscriptions.ack((&name, kind), &proof, &acks, done).await?;
+    let next_wake = call.app.streams.subscriptions.ack((&name, kind), &proof, &acks, done).await;
+    let next_wake = next_wake.map_err(|failure| hide_absence(&call, failure))?;
     Ok(Json(serde_json::json!({ "ok": true, "next_wake": next_wake })).into_response())
 }
 
 pub async fn release(mut call: Call<'_>, name: Name) -> Result<Response, ApiError> {
     let (proof, ..) = progress(&mut call).await?;
-    call.app.streams.subscriptions.ack((&name, Delivery::PULL_WAKE), &proof, &[], true).await?;
+    let released = call.app.streams.subscriptions.ack((&name, Delivery::PULL_WAKE), &proof, &[], true).await;
+    released.map_err(|failure| hide_absence(&call, failure))?;
     no_content()
+}
+
+/// Anyone can call these routes, and must not learn from them which names exist.
+fn hide_absence(call: &Call<'_>, failure: Failure) -> Failure {
+    let is_absent = failure == Rejection::NotFound.into();
+    if is_absent && !call.app.access.is_open() { Rejection::BadToken.into() } else { failure }
 }
 
 /// The wake's token is the only credential here, also on a server that asks for none elsewhere.
 async fn progress(call: &mut Call<'_>) -> Result<(Proof, Vec<SentAck>, bool), ApiError> {
     let missing = Denial::BadCredential("this needs the wake's token: send it as Authorization: Bearer");
     let token = bearer(call.request)?.ok_or(missing)?.to_owned();
+    call.app.access.count_request_of_wake(&token)?;
     let Progress { wake_id, generation, acks, done } = call.json().await?;
     Ok((Proof { token, wake_id, generation }, acks.unwrap_or_default(), done.unwrap_or(false)))
 }

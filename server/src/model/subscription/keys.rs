@@ -14,15 +14,13 @@ const NOTICE: Micros = 330 * SECOND;
 const GRACE: Micros = 600 * SECOND;
 
 pub struct SigningKey {
-    /// Counts up from 1.
-    pub number: i64,
     pub signs_from: Micros,
     pair: Ed25519KeyPair,
 }
 
 impl SigningKey {
-    pub fn new(number: i64, signs_from: Micros, seed: &[u8]) -> Option<Self> {
-        Some(Self { number, signs_from, pair: Ed25519KeyPair::from_seed_unchecked(seed).ok()? })
+    pub fn new(signs_from: Micros, seed: &[u8]) -> Option<Self> {
+        Some(Self { signs_from, pair: Ed25519KeyPair::from_seed_unchecked(seed).ok()? })
     }
 
     fn x(&self) -> String {
@@ -49,13 +47,37 @@ impl SigningKey {
     }
 }
 
-/// A key to add if its number is free, and with it the removal of all keys before `keep_from`.
-#[derive(Clone, Copy)]
-pub struct KeyChange {
+/// A key as the database has it.
+#[derive(Clone, PartialEq)]
+pub struct StoredKey {
+    /// Counts up from 1.
     pub number: i64,
     pub signs_from: Micros,
-    pub seed: [u8; 32],
+    /// See [`super::Seal`].
+    pub seed: Vec<u8>,
+}
+
+/// A key to add if its number is free, and with it the removal of all keys before `keep_from`.
+pub struct KeyChange {
+    pub key: StoredKey,
     pub keep_from: i64,
+}
+
+impl KeyChange {
+    /// With `revoke`, the new key signs at once and no other is published any longer.
+    pub fn rotation(stored: &[StoredKey], now: Micros, seed: Vec<u8>, revoke: bool) -> Self {
+        let number = stored.last().map_or(1, |key| key.number + 1);
+        let (signs_from, keep_from) =
+            match published(stored, |key| key.signs_from, now).first().filter(|_| !revoke) {
+                Some(oldest) => (now + NOTICE, oldest.number),
+                None => (now, number),
+            };
+        Self { key: StoredKey { number, signs_from, seed }, keep_from }
+    }
+}
+
+fn published<K>(keys: &[K], signs_from: fn(&K) -> Micros, now: Micros) -> &[K] {
+    &keys[keys.iter().rposition(|key| signs_from(key) + GRACE <= now).unwrap_or(0)..]
 }
 
 pub struct KeyRing {
@@ -71,19 +93,7 @@ impl KeyRing {
     }
 
     pub fn published(&self) -> &[SigningKey] {
-        let settled = self.keys.iter().rposition(|key| key.signs_from + GRACE <= self.now);
-        &self.keys[settled.unwrap_or(0)..]
-    }
-
-    /// With `revoke`, the new key signs at once and no other is published any longer.
-    pub fn rotate(&self, seed: [u8; 32], revoke: bool) -> KeyChange {
-        let number = self.keys.last().map_or(1, |key| key.number + 1);
-        match self.published().first().filter(|_| !revoke) {
-            Some(oldest) => {
-                KeyChange { number, signs_from: self.now + NOTICE, seed, keep_from: oldest.number }
-            }
-            None => KeyChange { number, signs_from: self.now, seed, keep_from: number },
-        }
+        published(&self.keys, |key| key.signs_from, self.now)
     }
 }
 
@@ -91,37 +101,40 @@ impl KeyRing {
 mod tests {
     use super::*;
 
-    fn rotate(ring: &mut KeyRing, revoke: bool) {
-        let change = ring.rotate([7; 32], revoke);
-        ring.keys.retain(|key| key.number >= change.keep_from);
-        ring.keys.extend(SigningKey::new(change.number, change.signs_from, &change.seed));
+    fn rotate(stored: &mut Vec<StoredKey>, seconds: i64, revoke: bool) {
+        let KeyChange { key, keep_from } = KeyChange::rotation(stored, seconds * SECOND, vec![7; 32], revoke);
+        stored.retain(|key| key.number >= keep_from);
+        stored.push(key);
     }
 
-    fn at(ring: &mut KeyRing, seconds: i64) -> (i64, Vec<i64>) {
-        ring.now = seconds * SECOND;
-        (ring.signer().unwrap().number, ring.published().iter().map(|key| key.number).collect())
+    /// From when the signer signs, and each published key.
+    fn at(stored: &[StoredKey], seconds: i64) -> (i64, Vec<i64>) {
+        let keys = stored.iter().filter_map(|key| SigningKey::new(key.signs_from, &key.seed)).collect();
+        let (ring, time) =
+            (KeyRing { now: seconds * SECOND, keys }, |key: &SigningKey| key.signs_from / SECOND);
+        (time(ring.signer().unwrap()), ring.published().iter().map(time).collect())
     }
 
     #[test]
     fn a_key_is_published_before_it_signs_and_after() {
-        let mut ring = KeyRing { now: 0, keys: Vec::new() };
-        rotate(&mut ring, false);
-        assert_eq!(at(&mut ring, 1000), (1, vec![1]));
-        rotate(&mut ring, false);
-        assert_eq!(at(&mut ring, 1300), (1, vec![1, 2]));
-        assert_eq!(at(&mut ring, 1330), (2, vec![1, 2]));
-        assert_eq!(at(&mut ring, 1929), (2, vec![1, 2]));
-        assert_eq!(at(&mut ring, 1930), (2, vec![2]));
-        rotate(&mut ring, false);
-        assert_eq!(ring.keys.len(), 2);
-        rotate(&mut ring, true);
-        assert_eq!(at(&mut ring, 1930), (4, vec![4]));
+        let mut stored = Vec::new();
+        rotate(&mut stored, 0, false);
+        assert_eq!(at(&stored, 1000), (0, vec![0]));
+        rotate(&mut stored, 1000, false);
+        assert_eq!(at(&stored, 1300), (0, vec![0, 1330]));
+        assert_eq!(at(&stored, 1330), (1330, vec![0, 1330]));
+        assert_eq!(at(&stored, 1929), (1330, vec![0, 1330]));
+        assert_eq!(at(&stored, 1930), (1330, vec![1330]));
+        rotate(&mut stored, 1930, false);
+        assert_eq!(Vec::from_iter(stored.iter().map(|key| key.number)), [2, 3]);
+        rotate(&mut stored, 1930, true);
+        assert_eq!((at(&stored, 1930), stored[0].number), ((1930, vec![1930]), 4));
     }
 
     #[test]
     fn the_id_is_the_thumbprint_of_rfc_8037() {
         let seed = BASE64.decode("nWGxne_9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A").unwrap();
-        let key = SigningKey::new(1, 0, &seed).unwrap();
+        let key = SigningKey::new(0, &seed).unwrap();
         assert_eq!(key.id(), "ds_kPrK_qmxVWaYVA9wwBF6Iuo3vVzz7TxHCTwXBygrS4k");
     }
 }

@@ -4,15 +4,19 @@ mod definition;
 mod keys;
 mod lease;
 mod link;
+mod seal;
+mod search;
 pub mod target;
 #[cfg(test)]
 mod tests;
 mod view;
 
 pub use definition::{Definition, Delivery, Name, Terms, stream_paths};
-pub use keys::{KeyChange, KeyRing, SigningKey};
+pub use keys::{KeyChange, KeyRing, SigningKey, StoredKey};
 pub use lease::{Ack, Proof, Signal, Wake};
 pub use link::{Cursor, Link};
+pub use seal::Seal;
+pub use search::Search;
 use serde::{Deserialize, Serialize};
 pub use view::{MAX_EXPLICIT, MAX_LISTED, Revision, View};
 
@@ -95,9 +99,11 @@ pub enum Rejection {
     Exists,
     #[error("a subscription can have at most {MAX_EXPLICIT} explicit streams; use a pattern")]
     TooManyStreams,
+    #[error("the server has its limit of {0} subscriptions (limits.subscriptions); delete one first")]
+    TooMany(usize),
     #[error("this route is for {0} subscriptions")]
     WrongType(&'static str),
-    #[error("the token was not issued for this subscription")]
+    #[error("the token was not issued for this subscription, or the subscription has been deleted")]
     BadToken,
     #[error("this wake is over: it was finished or released, or its lease ran out")]
     Fenced,

@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::*;
 use crate::model::subscription::{Definition, KeyChange, Link, Name, Revision, View};
+use crate::{model::subscription::StoredKey, store::subscriptions::Patterns};
 
 on_each_store!(
     a_revision_is_saved_whole_and_only_over_its_version,
-    subscriptions_are_found_by_due_time_and_by_prefix,
+    subscriptions_are_found_by_due_time_by_pattern_and_by_name,
     links_are_found_by_turn_by_path_and_by_kind,
     only_links_that_nothing_needs_are_freed,
     a_key_is_added_only_if_its_number_is_free,
@@ -75,7 +76,7 @@ async fn a_revision_is_saved_whole_and_only_over_its_version(subject: Subject) {
     assert_eq!(subject.store.subscriptions(&[id, other.subscription.id]).await.unwrap().len(), 1);
 }
 
-async fn subscriptions_are_found_by_due_time_and_by_prefix(subject: Subject) {
+async fn subscriptions_are_found_by_due_time_by_pattern_and_by_name(subject: Subject) {
     assert!(!subject.store.due().await.unwrap().has_subscriptions);
     let mut ids = Vec::new();
     for (pattern, due_at) in [("a/b/*", Some(2)), ("**", Some(1)), ("a", None), ("ab/*", Some(i64::MAX))] {
@@ -86,10 +87,14 @@ async fn subscriptions_are_found_by_due_time_and_by_prefix(subject: Subject) {
     }
     assert_eq!(subject.store.due_subscriptions(9).await.unwrap(), [ids[1], ids[0]]);
     assert_eq!(subject.store.due_subscriptions(1).await.unwrap(), [ids[1]]);
-    let found = subject.store.patterns(&["", "a/b"]).await.unwrap();
-    let mut found: Vec<_> = found.iter().map(|(id, pattern)| (pattern.to_string(), *id)).collect();
-    found.sort_unstable();
-    assert_eq!(found, [("**".into(), ids[1]), ("a/b/*".into(), ids[0])]);
+    let found = subject.store.patterns(&["*", "a", "a/b/c"]).await.unwrap();
+    assert_eq!(found, Patterns { whole: vec![(ids[2], "a".into())], continued: vec!["a".into()] });
+    assert_eq!(subject.store.patterns(&["ab", "b"]).await.unwrap().continued, ["ab"]);
+    let page = subject.store.subscriptions_after("**", 2).await.unwrap();
+    assert_eq!(Vec::from_iter(page.iter().map(|it| it.id)), [ids[2], ids[0]]);
+    for (limit, count) in [(3, 3), (9, 4)] {
+        assert_eq!(subject.store.count_subscriptions(limit).await.unwrap(), count);
+    }
 }
 
 async fn links_are_found_by_turn_by_path_and_by_kind(subject: Subject) {
@@ -130,7 +135,10 @@ async fn a_key_is_added_only_if_its_number_is_free(subject: Subject) {
     let add = async |number, signs_from, keep_from| {
         subject
             .store
-            .add_signing_key(&KeyChange { number, signs_from, seed: [1; 32], keep_from })
+            .add_signing_key(&KeyChange {
+                key: StoredKey { number, signs_from, seed: vec![1; 32] },
+                keep_from,
+            })
             .await
             .unwrap();
         let keys = subject.store.signing_keys().await.unwrap();

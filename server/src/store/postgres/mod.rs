@@ -20,6 +20,7 @@ mod shared;
 mod start;
 mod statements;
 mod subscriptions;
+mod tenants;
 mod upkeep;
 mod url;
 mod watchdog;

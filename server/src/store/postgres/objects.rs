@@ -55,12 +55,8 @@ impl Objects for Postgres {
     }
 
     async fn mark_dead(&self, object: &Object) -> Result<()> {
-        let sql = "UPDATE tailwater.objects SET dead_at = tailwater.micros(now())
-                   WHERE id = $2 AND is_used = $3 AND dead_at IS NULL AND (SELECT tailwater.begin_write($1, true))
-                   RETURNING id";
-        self.write(sqlx::query(sql).bind(self.pool.writer_id()).bind(object.id).bind(object.is_used))
-            .await
-            .map(drop)
+        let query = sqlx::query(include_str!("sql/mark_dead.sql")).bind(self.pool.writer_id());
+        self.write(query.bind(object.id).bind(object.is_used)).await.map(drop)
     }
 
     async fn forget_object(&self, object: ObjectId) -> Result<()> {

@@ -18,10 +18,10 @@ use crate::{
 /// What `tailwater.outbox_front` last returned, which it is given again. Any earlier result would also do.
 #[derive(Clone)]
 pub(super) struct Front {
-    boot: Option<i64>,
+    pub boot: Option<i64>,
     /// Digits, colons and commas.
-    snapshot: String,
-    first: Option<i64>,
+    pub snapshot: String,
+    pub first: Option<i64>,
 }
 
 impl Front {

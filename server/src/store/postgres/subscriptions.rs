@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     model::{
-        Glob, Micros, StreamPath,
-        subscription::{KeyChange, Name, Revision, SigningKey, Subscription, SubscriptionId},
+        Micros, StreamPath,
+        subscription::{KeyChange, Name, Revision, StoredKey, Subscription, SubscriptionId},
     },
     store::{
         Result,
         columns::Fields,
-        subscriptions::{self as rows, AFTER_SUBSCRIPTION, StoredLink, Subscriptions},
+        subscriptions::{self as rows, AFTER_SUBSCRIPTION, Patterns, StoredLink, Subscriptions},
     },
 };
 
@@ -65,9 +65,19 @@ impl Subscriptions for Postgres {
         self.pool.rows(sqlx::query(sql).bind(self.queue_start()).bind(limit as i64), |row| row.int(0)).await
     }
 
-    async fn patterns(&self, prefixes: &[&str]) -> Result<Vec<(SubscriptionId, Glob)>> {
-        let query = sqlx::query("SELECT id, pattern FROM tailwater.subscriptions WHERE prefix = ANY($1)");
-        self.pool.rows(query.bind(prefixes), rows::pattern).await
+    async fn subscriptions_after(&self, name: &str, limit: usize) -> Result<Vec<Subscription>> {
+        let sql = "SELECT id, version, due_at, state, name, spec FROM tailwater.subscriptions
+                   WHERE name > $1 ORDER BY name LIMIT $2";
+        self.pool.rows(sqlx::query(sql).bind(name).bind(limit as i64), rows::subscription).await
+    }
+
+    async fn count_subscriptions(&self, limit: usize) -> Result<usize> {
+        let sql = "SELECT count(*) FROM (SELECT FROM tailwater.subscriptions ORDER BY id LIMIT $1) AS first";
+        Ok(only(&self.pool.fetch(sqlx::query(sql).bind(limit as i64)).await?)?.int(0)? as usize)
+    }
+
+    async fn patterns(&self, starts: &[&str]) -> Result<Patterns> {
+        rows::patterns(&self.pool.fetch(sqlx::query(include_str!("sql/patterns.sql")).bind(starts)).await?)
     }
 
     async fn links(
@@ -137,7 +147,7 @@ impl Subscriptions for Postgres {
         Ok(only(&self.pool.upkeep(query).await?)?.int(0)? as usize)
     }
 
-    async fn signing_keys(&self) -> Result<Vec<SigningKey>> {
+    async fn signing_keys(&self) -> Result<Vec<StoredKey>> {
         let query =
             sqlx::query("SELECT number, signs_from, seed FROM tailwater.signing_keys ORDER BY number");
         self.pool.rows(query, rows::signing_key).await
@@ -145,7 +155,13 @@ impl Subscriptions for Postgres {
 
     async fn add_signing_key(&self, change: &KeyChange) -> Result<()> {
         let query = sqlx::query(include_str!("sql/add_signing_key.sql"));
-        let query = query.bind(self.pool.writer_id()).bind(change.number).bind(change.signs_from);
-        self.write(query.bind(&change.seed[..]).bind(change.keep_from)).await.map(drop)
+        let query = query.bind(self.pool.writer_id()).bind(change.key.number).bind(change.key.signs_from);
+        self.write(query.bind(&change.key.seed[..]).bind(change.keep_from)).await.map(drop)
+    }
+
+    async fn reseal_signing_key(&self, key: &StoredKey, seed: &[u8]) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE tailwater.signing_keys SET seed = $3 WHERE number = $1 AND seed = $2");
+        self.pool.upkeep(query.bind(key.number).bind(&key.seed).bind(seed)).await.map(drop)
     }
 }

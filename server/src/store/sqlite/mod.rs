@@ -7,6 +7,7 @@ mod reads;
 mod segments;
 mod shared;
 mod subscriptions;
+mod tenants;
 mod upkeep;
 mod windows;
 mod writer;

@@ -24,7 +24,7 @@ impl Objects for Sqlite {
             let was = segment.frame.as_ref().map(|frame| frame.object);
             (segment.stream, segment.range.start, segment.checksum, was, range.start, range.end - range.start)
         }));
-        self.atomically(sqlx::query(include_str!("sql/point_at.sql")).bind(object).bind(frames))
+        self.atomically(sqlx::query(include_str!("sql/point_at.sql")).bind(object).bind(frames).bind(now()))
             .await
             .map(drop)
     }
@@ -58,10 +58,9 @@ impl Objects for Sqlite {
     }
 
     async fn mark_dead(&self, object: &Object) -> Result<()> {
-        let query =
-            sqlx::query("UPDATE objects SET dead_at = $3 WHERE id = $1 AND is_used = $2 AND dead_at IS NULL");
-        query.bind(object.id).bind(object.is_used).bind(now()).execute(&self.writer).await?;
-        Ok(())
+        let sql = "UPDATE objects SET dead_at = $3 WHERE id = $1 AND is_used = $2 AND dead_at IS NULL;
+                   DELETE FROM remains WHERE changes() > 0 AND object_id = $1";
+        self.atomically(sqlx::query(sql).bind(object.id).bind(object.is_used).bind(now())).await.map(drop)
     }
 
     async fn forget_object(&self, object: ObjectId) -> Result<()> {

@@ -28,6 +28,15 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
+    /// Runs a statement that changes nothing, and decodes each row.
+    pub(super) async fn rows<T>(
+        &self,
+        query: Query<'_, sqlx::Sqlite, SqliteArguments>,
+        decode: fn(&SqliteRow) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        query.fetch_all(&self.readers).await?.iter().map(decode).collect()
+    }
+
     /// Runs several statements as one transaction.
     pub(super) async fn atomically(
         &self,

@@ -4,33 +4,20 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use serde_json::json;
-use sqlx::{
-    query::Query,
-    sqlite::{SqliteArguments, SqliteRow},
-};
+use sqlx::sqlite::SqliteRow;
 
 use super::shared::{Sqlite, json_list, now};
 use crate::{
     model::{
-        Glob, Micros, StreamPath,
-        subscription::{KeyChange, Name, Revision, SigningKey, Subscription, SubscriptionId},
+        Micros, StreamPath,
+        subscription::{KeyChange, Name, Revision, StoredKey, Subscription, SubscriptionId},
     },
     store::{
         Result,
         columns::Fields,
-        subscriptions::{self as rows, StoredLink, Subscriptions},
+        subscriptions::{self as rows, Patterns, StoredLink, Subscriptions},
     },
 };
-
-impl Sqlite {
-    async fn rows<T>(
-        &self,
-        query: Query<'_, sqlx::Sqlite, SqliteArguments>,
-        decode: fn(&SqliteRow) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        query.fetch_all(&self.readers).await?.iter().map(decode).collect()
-    }
-}
 
 fn timed(row: &SqliteRow) -> Result<(Subscription, Micros)> {
     Ok((rows::subscription(row)?, now()))
@@ -59,11 +46,24 @@ impl Subscriptions for Sqlite {
         self.rows(query.bind(now()).bind(limit as i64), |row| row.int(0)).await
     }
 
-    async fn patterns(&self, prefixes: &[&str]) -> Result<Vec<(SubscriptionId, Glob)>> {
+    async fn subscriptions_after(&self, name: &str, limit: usize) -> Result<Vec<Subscription>> {
+        let sql = "SELECT id, version, due_at, state, name, spec FROM subscriptions WHERE name > $1 ORDER BY name LIMIT $2";
+        self.rows(sqlx::query(sql).bind(name).bind(limit as i64), rows::subscription).await
+    }
+
+    async fn count_subscriptions(&self, limit: usize) -> Result<usize> {
+        let query = sqlx::query("SELECT count(*) FROM (SELECT 1 FROM subscriptions LIMIT $1)");
+        Ok(query.bind(limit as i64).fetch_one(&self.readers).await?.int(0)? as usize)
+    }
+
+    async fn patterns(&self, starts: &[&str]) -> Result<Patterns> {
+        // `0` is the character after `/`.
         let query = sqlx::query(
-            "SELECT id, pattern FROM subscriptions WHERE prefix IN (SELECT value FROM json_each($1))",
+            "SELECT pattern, id FROM subscriptions WHERE pattern IN (SELECT value FROM json_each($1))
+             UNION ALL SELECT value, NULL FROM json_each($1)
+             WHERE EXISTS (SELECT 1 FROM subscriptions WHERE pattern >= value || '/' AND pattern < value || '0')",
         );
-        self.rows(query.bind(json_list(prefixes.iter().copied())), rows::pattern).await
+        rows::patterns(&query.bind(json_list(starts.iter())).fetch_all(&self.readers).await?)
     }
 
     async fn links(
@@ -121,9 +121,9 @@ impl Subscriptions for Sqlite {
              RETURNING id",
         );
         let create = sqlx::query_scalar::<_, SubscriptionId>(
-            "INSERT INTO subscriptions (id, version, due_at, state, name, pattern, prefix, spec)
+            "INSERT INTO subscriptions (id, version, due_at, state, name, pattern, spec)
              SELECT value ->> 'id', value ->> 'version', value ->> 'due_at', value ->> 'state', value ->> 'name',
-                    value ->> 'pattern', value ->> 'prefix', value ->> 'spec'
+                    value ->> 'pattern', value ->> 'spec'
              FROM json_each($1) WHERE value ->> 'was' IS NULL ON CONFLICT DO NOTHING RETURNING id",
         );
         let unlink = "DELETE FROM links WHERE (subscription_id, path) IN (
@@ -163,24 +163,21 @@ impl Subscriptions for Sqlite {
         let find = sqlx::query_as::<_, (SubscriptionId, String)>(
             "SELECT subscription_id, path FROM links l WHERE path >= $1 AND path < $2
                AND (NOT EXISTS (SELECT 1 FROM subscriptions WHERE id = l.subscription_id)
-                    OR NOT explicit AND NOT EXISTS (SELECT 1 FROM streams WHERE id = l.stream_id))
+                    OR (NOT explicit OR stream_id IS NOT NULL)
+                       AND NOT EXISTS (SELECT 1 FROM streams WHERE id = l.stream_id AND deadline IS NOT 0))
              LIMIT $3",
         );
         // There are seldom any, and looking need not hold up appends.
         let found =
             find.bind(range.start).bind(range.end).bind(limit as i64).fetch_all(&self.readers).await?;
-        if found.is_empty() {
-            return Ok(0);
+        if !found.is_empty() {
+            self.atomically(sqlx::query(include_str!("sql/free_links.sql")).bind(json_list(found.iter())))
+                .await?;
         }
-        let delete = sqlx::query(
-            "DELETE FROM links AS l WHERE (subscription_id, path) IN (SELECT value ->> 0, value ->> 1 FROM json_each($1))
-               AND (NOT EXISTS (SELECT 1 FROM subscriptions WHERE id = l.subscription_id)
-                    OR NOT explicit AND NOT EXISTS (SELECT 1 FROM streams WHERE id = l.stream_id))",
-        );
-        Ok(delete.bind(json_list(found.iter())).execute(&self.writer).await?.rows_affected() as usize)
+        Ok(found.len())
     }
 
-    async fn signing_keys(&self) -> Result<Vec<SigningKey>> {
+    async fn signing_keys(&self) -> Result<Vec<StoredKey>> {
         let query = sqlx::query("SELECT number, signs_from, seed FROM signing_keys ORDER BY number");
         self.rows(query, rows::signing_key).await
     }
@@ -188,12 +185,18 @@ impl Subscriptions for Sqlite {
     async fn add_signing_key(&self, change: &KeyChange) -> Result<()> {
         let add =
             sqlx::query("INSERT OR IGNORE INTO signing_keys (number, signs_from, seed) VALUES ($1, $2, $3)");
-        let add = add.bind(change.number).bind(change.signs_from).bind(&change.seed[..]);
+        let add = add.bind(change.key.number).bind(change.key.signs_from).bind(&change.key.seed[..]);
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
         if add.execute(&mut *transaction).await?.rows_affected() > 0 {
             let retire = sqlx::query("DELETE FROM signing_keys WHERE number < $1").bind(change.keep_from);
             retire.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    async fn reseal_signing_key(&self, key: &StoredKey, seed: &[u8]) -> Result<()> {
+        let query = sqlx::query("UPDATE signing_keys SET seed = $3 WHERE number = $1 AND seed = $2");
+        query.bind(key.number).bind(&key.seed).bind(seed).execute(&self.writer).await?;
+        Ok(())
     }
 }

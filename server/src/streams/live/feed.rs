@@ -190,7 +190,7 @@ impl Feed {
                 continue;
             }
             if self.state.receiver_count() > 0 && self.state.borrow().ended.is_none() {
-                Box::pin(source.writes.submit(&spec.path, Op::Renew, None)).await.ok();
+                Box::pin(source.writes.submit(&spec.path, Op::Renew)).await.ok();
             }
             Box::pin(sleep(RETRY / 2)).await;
         }
@@ -245,7 +245,7 @@ async fn load_pages(source: &Source, known: &Head, head: &Arc<Head>) -> Result<V
         let page = Arc::new(source.data.plan(head, at, source.limits()).await?);
         let permit = budget.try_take(page.len as usize + size_of::<Page>());
         let Some(permit) = permit.filter(|_| !page.is_empty()) else { break };
-        let data = Slices::new(source.data.clone(), page.clone()).all().await?;
+        let data = Slices::new(source.data.clone(), page.clone()).urgent().all().await?;
         at = page.next;
         pages.push(page.shared(data, permit, budget));
     }

@@ -4,6 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -56,12 +57,14 @@ pub(super) struct Reading {
     pub permit: Option<(Permit, bool)>,
     /// The caller does without the bytes if the bucket is slow to give them.
     pub is_optional: bool,
+    /// It is a part of much that is being read, and so lets other work go first.
+    pub is_bulk: bool,
     pub was_archived: bool,
 }
 
 impl Reading {
     pub fn new(planned_at: Instant, permit: Option<(Permit, bool)>) -> Self {
-        Self { planned_at, permit, is_optional: false, was_archived: false }
+        Self { planned_at, permit, is_optional: false, is_bulk: false, was_archived: false }
     }
 }
 
@@ -74,6 +77,10 @@ pub struct Data {
     /// The same for archived bytes. Apart, so that a slow bucket takes nothing from other reads.
     pub(super) archive_budget: Budget,
     pub(super) bucket_reads: Budget,
+    /// The connections that bulk reads may use. The others stay free for heads and small reads.
+    bulk_reads: Budget,
+    /// See [`Self::give_way`].
+    bulk_turns: Budget,
     pub(super) cache: Cache,
     demand: Demand,
     heads: Loader<StreamPath, Found>,
@@ -115,6 +122,10 @@ impl Data {
             budget: Budget::new(budget),
             archive_budget: Budget::new(limits.read_buffer_bytes.max(16 << 20)),
             bucket_reads: Budget::new(BUCKET_READS),
+            bulk_reads: Budget::new(node.config.database.pool_size.div_ceil(4)),
+            bulk_turns: Budget::new(
+                std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)),
+            ),
             cache: cache::with_capacity(limits.read_cache_bytes as u64),
             demand: Demand::new(limits.read_cache_bytes as u64),
             heads: Loader::start(node, HEADS_PER_QUERY, find_heads),
@@ -127,6 +138,14 @@ impl Data {
         let found = self.heads.load(path).await?.ok_or(Refusal::NotFound)?;
         found.head.check_alive(found.now)?;
         Ok(found)
+    }
+
+    /// For a bulk reader that is about to send a slice. The runtime serves tasks in order, so with hundreds of these
+    /// ready to run, every step of an append would wait for all of them. This keeps all but a few asleep, and has those
+    /// go behind whatever else is ready.
+    pub(super) async fn give_way(&self) {
+        let _turn = self.bulk_turns.take(1).await;
+        tokio::task::yield_now().await;
     }
 
     /// What holds the byte at `position`.
@@ -235,7 +254,12 @@ impl Data {
         let mut bytes = Vec::new();
         while bytes.len() < len {
             let rest = range.start + bytes.len() as i64..range.end;
-            match patiently(self.wait, || self.store.read(holder, rest.clone())).await? {
+            let places = reading.is_bulk.then_some(&self.bulk_reads);
+            let read = || async {
+                let _place = OptionFuture::from(places.map(|places| places.take(1))).await;
+                self.store.read(holder, rest.clone()).await
+            };
+            match patiently(self.wait, read).await? {
                 Stored::Rows(data) if bytes.is_empty() => bytes = data.into(),
                 Stored::Rows(data) => bytes.extend_from_slice(&data),
                 Stored::Segments(segments) => {

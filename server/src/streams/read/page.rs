@@ -121,6 +121,11 @@ impl Page {
         self.len == 0
     }
 
+    /// Whether it is long, or a step through more. Opening a chat or keeping up with a stream is neither.
+    pub fn is_bulk(&self) -> bool {
+        self.len > if self.up_to_date { 256 << 10 } else { 16 << 10 }
+    }
+
     /// The reader has now seen the whole of a closed stream.
     pub fn is_last(&self) -> bool {
         self.up_to_date && self.head.closed

@@ -43,6 +43,7 @@ pub struct Slices {
     ahead: VecDeque<(Place, Slice)>,
     /// Whether the last slice that was loaded came from the bucket, so that the next ones likely will.
     is_archived: bool,
+    is_bulk: bool,
 }
 
 impl Drop for Slices {
@@ -57,11 +58,32 @@ impl Drop for Slices {
 
 impl Slices {
     pub(in crate::streams) fn new(data: Arc<Data>, page: Arc<Page>) -> Self {
-        Self { data, page, place: Place::default(), ahead: VecDeque::new(), is_archived: false }
+        Self {
+            is_bulk: page.is_bulk(),
+            data,
+            page,
+            place: Place::default(),
+            ahead: VecDeque::new(),
+            is_archived: false,
+        }
+    }
+
+    /// For a page that live readers are waiting for, however long it is.
+    pub(in crate::streams) fn urgent(mut self) -> Self {
+        self.is_bulk = false;
+        self
     }
 
     /// Never an empty slice. After an error the page cannot be completed.
     pub async fn next(&mut self) -> Option<Result<Bytes, Failure>> {
+        let slice = self.fetch_next().await?;
+        if self.is_bulk {
+            self.data.give_way().await;
+        }
+        Some(slice)
+    }
+
+    async fn fetch_next(&mut self) -> Option<Result<Bytes, Failure>> {
         loop {
             let (place, slice) = self.ahead.pop_front().or_else(|| self.start(false))?;
             self.read_ahead();
@@ -148,8 +170,9 @@ impl Slices {
         let slice = match self.data.cached(head, start..end) {
             Some(bytes) => Slice::Ready(charged(bytes, permit)),
             None => {
-                let (data, head, mut reading) =
-                    (self.data.clone(), head.clone(), Reading::new(self.page.planned_at, permit));
+                let (data, head) = (self.data.clone(), head.clone());
+                let mut reading =
+                    Reading { is_bulk: self.is_bulk, ..Reading::new(self.page.planned_at, permit) };
                 Slice::Loading(tokio::spawn(async move {
                     let bytes = data.read(&head, start..end, &mut reading).await?;
                     Ok((charged(bytes, reading.permit), reading.was_archived))

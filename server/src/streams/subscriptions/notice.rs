@@ -14,7 +14,10 @@ use super::{
     shared::{BATCH, PATHS_PER_ROUND, Pace, Subscriptions, cost, step},
 };
 use crate::{
-    model::{Glob, StreamPath, subscription::SubscriptionId},
+    model::{
+        StreamPath,
+        subscription::{Search, SubscriptionId},
+    },
     streams::Failure,
 };
 
@@ -99,23 +102,24 @@ async fn find_behind(
 ) -> Result<Option<(Behind, f64)>, Failure> {
     let limit = if paths.len() > 1 { MAX_PAIRS } else { i32::MAX as usize };
     let links = subscriptions.node.store.links_to(paths, limit).await?;
-    let prefixes: HashSet<_> = paths.iter().flat_map(|path| Glob::prefixes_of(path.as_str())).collect();
-    let patterns = subscriptions.node.store.patterns(&Vec::from_iter(prefixes)).await?;
-
-    let mut by_prefix = HashMap::<_, Vec<_>>::default();
-    for (id, pattern) in &patterns {
-        by_prefix.entry(pattern.prefix()).or_default().push((*id, pattern));
-    }
     let mut pairs: HashMap<_, _> = links.iter().map(|(id, path, link)| ((*id, path), Some(link))).collect();
-    for path in paths {
-        let candidates =
-            Glob::prefixes_of(path.as_str()).filter_map(|prefix| by_prefix.get(prefix)).flatten();
-        for (id, _) in candidates.filter(|(_, pattern)| pattern.matches(path.as_str())) {
-            pairs.entry((*id, path)).or_default();
-        }
-        if pairs.len() >= limit {
+    let (mut search, mut lookups) = (Search::new(paths), 0);
+    while let starts @ [_, ..] = &search.starts()[..] {
+        if starts.len() >= limit {
             return Ok(None);
         }
+        let patterns = subscriptions.node.store.patterns(starts).await?;
+        lookups += starts.len() + patterns.whole.len();
+        for (id, pattern) in &patterns.whole {
+            search.matched_by(pattern).for_each(|path| _ = pairs.entry((*id, path)).or_default());
+            if pairs.len() >= limit {
+                return Ok(None);
+            }
+        }
+        search.descend(&patterns.continued);
+    }
+    if pairs.len() >= limit {
+        return Ok(None);
     }
 
     pairs.retain(|_, link| link.is_none_or(|link| link.pending_since.is_none()));
@@ -132,7 +136,6 @@ async fn find_behind(
             behind.entry(id).or_default().push(path.clone());
         }
     }
-    let cost =
-        (links.len() + heads.len()) as f64 * cost::ROW + (paths.len() + patterns.len()) as f64 * cost::PATH;
+    let cost = (links.len() + heads.len()) as f64 * cost::ROW + (paths.len() + lookups) as f64 * cost::PATH;
     Ok(Some((behind.into_iter().collect(), cost)))
 }

@@ -16,7 +16,7 @@ use crate::{
     },
     random,
     store::StoreError,
-    streams::{Failure, failure::patiently},
+    streams::{Bookmark, Failure, failure::patiently},
 };
 
 const LINKS_PER_PAGE: usize = 1000;
@@ -35,6 +35,16 @@ impl Subscriptions {
     pub async fn get(&self, name: &Name) -> Result<Subscription, Failure> {
         let found = patiently(self.node.config.database_wait, || self.node.store.subscription(name)).await?;
         Ok(found.ok_or(Rejection::NotFound)?.0)
+    }
+
+    /// The next `limit` in the order of their names. The bookmark's id is that of a subscription.
+    pub async fn page(&self, passed: &Bookmark, limit: usize) -> Result<Vec<Subscription>, Failure> {
+        patiently(self.node.config.database_wait, || async {
+            let hidden = self.node.store.subscriptions(passed.hidden.as_slice()).await?;
+            let after = hidden.iter().map(|(found, _)| found.name.as_str()).fold(&*passed.after, Ord::max);
+            self.node.store.subscriptions_after(after, limit).await
+        })
+        .await
     }
 
     pub async fn explicit_streams(&self, id: SubscriptionId) -> Result<Vec<StreamPath>, Failure> {
@@ -56,6 +66,10 @@ impl Subscriptions {
                     (self.backfill(view, &[]).await?, false)
                 }
                 None => {
+                    let max = self.node.config.limits.subscriptions;
+                    if max > 0 && self.node.store.count_subscriptions(max).await? == max {
+                        return Err(Rejection::TooMany(max).into());
+                    }
                     let secret = BASE64_STANDARD.encode(random::secret());
                     let moment = (self.node.store.now().await?, random::number());
                     let view = View::create(name.clone(), definition, base_url.into(), secret, moment);

@@ -10,17 +10,17 @@ use std::{
 };
 
 use foldhash::HashSet;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{Notify, mpsc},
     time::{Instant, sleep_until, timeout},
 };
 
-use super::webhook::Courier;
+use super::{keys::seal_of, webhook::Courier};
 use crate::{
     model::{
         Changes, StreamPath,
-        subscription::{Ack, Proof, SubscriptionId},
+        subscription::{Ack, Proof, Seal, SubscriptionId},
     },
     streams::{failure::Failure, node::Node, read::Data, write::Writes},
 };
@@ -46,6 +46,7 @@ pub struct Subscriptions {
     pub(super) sweep: Notify,
     pub(super) pace: Pace,
     pub(super) courier: Courier,
+    pub(super) seal: RwLock<Arc<Seal>>,
     pub(super) reports: mpsc::Sender<Report>,
 }
 
@@ -66,6 +67,7 @@ impl Subscriptions {
             sweep: Notify::new(),
             pace: Pace::new(node.config.limits.wakes_per_second),
             courier: Courier::new(node.config.allow_loopback_webhooks),
+            seal: RwLock::new(seal_of(&node.config)),
             reports,
         };
         (Arc::new(subscriptions), receiver)

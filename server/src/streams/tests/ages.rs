@@ -12,11 +12,7 @@ use crate::store::Packed;
 async fn pack_some(node: &Node, head: &Head, random: &mut Rng) {
     let (store, stream) = (&node.streams.node.store, head.id());
     if random.bool() {
-        node.streams
-            .writes
-            .submit(&head.spec.path, Op::Rest(stream, head.tail.position), None)
-            .await
-            .unwrap();
+        node.streams.writes.submit(&head.spec.path, Op::Rest(stream, head.tail.position)).await.unwrap();
     }
     let layout = store.layouts(&[stream]).await.unwrap().remove(0);
     let Some(Unpacked { position, .. }) = layout.rows else { return };

@@ -137,7 +137,7 @@ impl Model {
         let stream = node.streams.data.head(&path(&self.name)).await.unwrap().head.id();
         let messages = durable(&self.entries[..index]).count() as i64;
         let trim = Op::Trim(Trim { stream, start, messages, oldest_at: 0 });
-        node.streams.writes.submit(&path(&self.name), trim, None).await.unwrap();
+        node.streams.writes.submit(&path(&self.name), trim).await.unwrap();
         self.start = index;
     }
 

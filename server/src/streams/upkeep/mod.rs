@@ -3,6 +3,7 @@
 //! Read `schedule` and `turn` first. Each of the other files has the step of one task.
 
 mod archiving;
+mod erasure;
 mod garbage;
 mod objects;
 mod packing;

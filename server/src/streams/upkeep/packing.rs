@@ -120,7 +120,7 @@ async fn comes_to_rest(upkeep: &Upkeep, head: &Head, layout: &Layout, now: Micro
     }
     let rest = Op::Rest(head.id(), head.tail.position);
     upkeep.node.config.rules.packing.is_quiet(layout, now)
-        && upkeep.writes.submit(&head.spec.path, rest, None).await.is_ok()
+        && upkeep.writes.submit(&head.spec.path, rest).await.is_ok()
 }
 
 async fn pack_group(store: &dyn Store, group: &[Job<'_>], turn: &mut Turn) -> Result<(), Failure> {

@@ -37,11 +37,9 @@ pub(super) async fn forget(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failu
             let ids: Vec<_> =
                 idle.iter().filter(|(stream, _)| *stream == head.id()).map(|(_, id)| id.clone()).collect();
             if !ids.is_empty() || head.lists_idle_producer(*cutoff) {
-                writes.push(upkeep.writes.submit(
-                    &head.spec.path,
-                    Op::Forget(IdleProducers { cutoff: *cutoff, ids }),
-                    None,
-                ));
+                writes.push(
+                    upkeep.writes.submit(&head.spec.path, Op::Forget(IdleProducers { cutoff: *cutoff, ids })),
+                );
             }
         }
         // A refusal means that the stream has gone.

@@ -48,7 +48,7 @@ pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
         else {
             return Ok(false);
         };
-        upkeep.writes.submit(&head.spec.path, Op::Trim(trim), None).await.map(|_| true)
+        upkeep.writes.submit(&head.spec.path, Op::Trim(trim)).await.map(|_| true)
     }));
     for (head, trimmed) in heads.iter().zip(results.await) {
         let policy = upkeep.policy(head);

@@ -8,7 +8,7 @@ use std::{
 use tokio::time::timeout;
 
 use super::{
-    archiving, garbage, objects, packing, producers, retention,
+    archiving, erasure, garbage, objects, packing, producers, retention,
     steps::{self, HasMore, STEP_TIMEOUT, STREAMS_PER_STEP, Upkeep},
 };
 use crate::{
@@ -53,6 +53,16 @@ impl Upkeep {
             "archiving",
             |_, due| due.of(Task::Archiving),
             |upkeep| async move { archiving::step(&upkeep).await },
+        );
+        upkeep.repeat(
+            "erasure",
+            |_, due| due.of(Task::Erasure),
+            |upkeep| async move {
+                Ok(upkeep
+                    .take_turn(Task::Erasure, erasure::ERASURES_PER_TURN, erasure::erase)
+                    .await?
+                    .has_more)
+            },
         );
         if node.bucket.is_some() {
             upkeep.repeat("tidying the archive", objects::how_soon, |upkeep| async move {
@@ -141,6 +151,7 @@ impl Upkeep {
             (&metrics.archiving_lag, due.of(Task::Archiving)),
             (&metrics.objects_lag, due.of(Task::Objects).filter(|_| self.node.bucket.is_some())),
             (&metrics.garbage_lag, due.garbage.map(|wait| wait + garbage::GRACE)),
+            (&metrics.erasure_lag, due.of(Task::Erasure)),
             (&metrics.sweep_lag, due.sweep),
         ] {
             gauge.set(Duration::from_micros(wait.unwrap_or(0).min(0).unsigned_abs()));

@@ -52,9 +52,8 @@ pub(super) async fn reap(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
             Some(due_at) if due_at <= turn.now => {
                 // A stream that is only closed still has its deadline, whose entry may be among those claimed.
                 turn.again(head.id(), head.deadline.filter(|deadline| *deadline > turn.now));
-                reaping.push(async move {
-                    (head.id(), upkeep.writes.submit(&head.spec.path, Op::Reap, None).await)
-                });
+                reaping
+                    .push(async move { (head.id(), upkeep.writes.submit(&head.spec.path, Op::Reap).await) });
             }
             later => turn.again(head.id(), later),
         }

@@ -17,7 +17,7 @@ use super::{
     submit::LARGE_WRITE,
 };
 use crate::{
-    model::{Batch, Changes, Op, Outcome, StreamPath, Verdict, micros},
+    model::{Batch, Changes, Op, Outcome, StreamPath, Usage, Verdict, micros},
     store::{Receipt, StoreError, Writer},
     streams::{
         failure::{Failure, in_time, pauses},
@@ -182,14 +182,17 @@ impl Committer {
     }
 
     async fn decide(&mut self, jobs: &[Job], state: State) -> Result<(Vec<Verdict>, Changes), StoreError> {
+        let quotas =
+            Vec::from_iter(jobs.iter().filter_map(|job| job.quota_left.map(|left| (job.path.clone(), left))));
         if jobs.iter().all(|job| job.op.len() < LARGE_WRITE) {
             let ops: Vec<_> = jobs.iter().map(|job| (&job.path, &job.op)).collect();
-            return Ok(decide(&self.node, state, &ops));
+            return Ok(decide(&self.node, state, quotas, &ops));
         }
         // Cutting millions of messages into rows would block the thread that serves other requests.
         let ops: Vec<_> = jobs.iter().map(|job| (job.path.clone(), job.op.clone())).collect();
         let node = self.node.clone();
-        let deciding = move || decide(&node, state, &Vec::from_iter(ops.iter().map(|(path, op)| (path, op))));
+        let deciding =
+            move || decide(&node, state, quotas, &Vec::from_iter(ops.iter().map(|(path, op)| (path, op))));
         spawn_blocking(deciding).await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
@@ -283,13 +286,19 @@ impl Committer {
     }
 }
 
-fn decide(node: &Node, state: State, ops: &[(&StreamPath, &Op)]) -> (Vec<Verdict>, Changes) {
+fn decide(
+    node: &Node,
+    state: State,
+    quotas: Vec<(StreamPath, Usage)>,
+    ops: &[(&StreamPath, &Op)],
+) -> (Vec<Verdict>, Changes) {
     let mut batch = Batch::new(&node.config.rules, state.moment, crate::random::number());
     batch.writable_for = node.writable_for();
     batch.reserve(state.heads.len());
     state.heads.into_iter().for_each(|(path, head)| batch.load(path, head));
     state.producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));
     state.keys.into_iter().for_each(|(stream, used)| batch.load_key(stream, used));
+    quotas.into_iter().for_each(|(path, left)| batch.load_quota(path, left));
     let verdicts = batch.decide_all(ops);
     let mut changes = batch.finish();
 

@@ -6,6 +6,7 @@ mod commit;
 mod load;
 mod memory;
 mod queue;
+mod quotas;
 mod submit;
 
 pub use commit::start_writers;

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    model::{Op, Outcome, StreamPath},
+    model::{Op, Outcome, StreamPath, Usage},
     streams::{budget::Permit, failure::Failure},
 };
 
@@ -24,10 +24,12 @@ pub struct Job {
     pub op: Op,
     /// The sources that a fork, or the end of one, must also change.
     pub also_needs: Vec<StreamPath>,
+    /// What the stream's quotas have left, if it has any.
+    pub quota_left: Option<Usage>,
     pub deadline: Instant,
     pub reply: oneshot::Sender<Result<Outcome, Failure>>,
     /// The memory of the body, which stays taken even if the client has gone.
-    pub _memory: Option<Permit>,
+    pub _memory: Option<Arc<Permit>>,
     /// A copy of one that all jobs share, by which they are counted.
     pub _counted: Arc<()>,
 }

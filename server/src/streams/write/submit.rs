@@ -7,9 +7,12 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::queue::{Job, Queue, Queues};
+use super::{
+    queue::{Job, Queue, Queues},
+    quotas::{self, Quotas},
+};
 use crate::{
-    model::{Append, Appended, Changes, Create, Head, Op, Outcome, Refusal, StreamPath},
+    model::{Append, Appended, Changes, Create, Head, Op, Outcome, Refusal, StreamPath, Usage},
     streams::{
         budget::{Budget, Permit},
         failure::Failure,
@@ -34,6 +37,7 @@ pub struct Writes {
     unlocked: Vec<mpsc::Sender<Job>>,
     slow: mpsc::Sender<Job>,
     jobs: Arc<()>,
+    quotas: Arc<Quotas>,
     /// Apart from the memory for bodies, so that held appends never take that of the ones that they wait for.
     held: Budget,
     /// Told when a producer moves on. Producers share these by hash, and a needless wake-up costs one more try.
@@ -56,6 +60,7 @@ impl Writes {
             unlocked: queues.unlocked.iter().map(|queue| queue.sender.clone()).collect(),
             slow: queues.slow.sender.clone(),
             jobs: Arc::default(),
+            quotas: Quotas::new(node),
             held: Budget::new((limits.bytes_in_flight / 2).max(2 * limits.max_append_bytes)),
             signals: (0..1024).map(|_| Notify::new()).collect(),
             hasher: Default::default(),
@@ -68,12 +73,45 @@ impl Writes {
         Arc::strong_count(&self.jobs) - 1
     }
 
-    /// Queues the write at once. It goes ahead whether or not the future is awaited.
+    /// Queues a write that no quota can refuse, at once. It goes ahead whether or not the future is awaited.
     pub(in crate::streams) fn submit(
         &self,
         path: &StreamPath,
         op: Op,
-        memory: Option<Permit>,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
+        self.enqueue(path, op, None, None)
+    }
+
+    /// Submits a client's create or append. The decision applies the quotas, since only it can tell a duplicate.
+    async fn request(&self, path: &StreamPath, op: Op, memory: Option<Permit>) -> Result<Outcome, Failure> {
+        let (tenants, memory) = (self.quotas.tenants_of(path), memory.map(Arc::new));
+        if tenants.is_empty() {
+            return self.enqueue(path, op, None, memory).await;
+        }
+        let left = self.quotas.estimate(&tenants).await?;
+        let mut result = self.enqueue(path, op.clone(), Some(left), memory.clone()).await;
+        if let Err(Failure::Refused(Refusal::OverQuota(_))) = result {
+            let left = Box::pin(self.quotas.confirm(&tenants)).await?;
+            result = self.enqueue(path, op, Some(left), memory).await;
+        }
+        let added = match &result {
+            Err(Failure::Refused(Refusal::OverQuota(resource))) => {
+                return Err(quotas::refusal(&tenants, *resource));
+            }
+            Ok(Outcome::Created { head, new: true }) => head.usage_when_new(),
+            Ok(Outcome::Appended(appended)) => appended.added,
+            _ => Usage::default(),
+        };
+        tenants.iter().for_each(|tenant| tenant.add(added));
+        result
+    }
+
+    fn enqueue(
+        &self,
+        path: &StreamPath,
+        op: Op,
+        quota_left: Option<Usage>,
+        memory: Option<Arc<Permit>>,
     ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
         let queue = match op.len() {
             LARGE_WRITE.. => &self.slow,
@@ -82,8 +120,17 @@ impl Writes {
         let ((reply, answer), deadline) =
             (oneshot::channel(), Instant::now() + self.node.config.database_wait);
         let (path, also_needs) = (path.clone(), Vec::new());
-        Job { path, op, also_needs, deadline, reply, _memory: memory, _counted: self.jobs.clone() }
-            .send_to(queue);
+        Job {
+            path,
+            op,
+            also_needs,
+            quota_left,
+            deadline,
+            reply,
+            _memory: memory,
+            _counted: self.jobs.clone(),
+        }
+        .send_to(queue);
         async move { answer.await.unwrap_or(Err(Failure::OutcomeUnknown)) }
     }
 
@@ -94,14 +141,14 @@ impl Writes {
         create: Create,
         memory: Option<Permit>,
     ) -> Result<(Head, bool), Failure> {
-        match self.submit(path, Op::Create(Arc::new(create)), memory).await? {
+        match self.request(path, Op::Create(Arc::new(create)), memory).await? {
             Outcome::Created { head, new } => Ok((*head, new)),
             other => Err(Failure::Internal(format!("a create ended as {other:?}"))),
         }
     }
 
     pub async fn delete(&self, path: &StreamPath) -> Result<(), Failure> {
-        self.submit(path, Op::Delete, None).await.map(drop)
+        self.submit(path, Op::Delete).await.map(drop)
     }
 
     pub async fn append(
@@ -111,7 +158,7 @@ impl Writes {
         memory: Option<Permit>,
     ) -> Result<Appended, Failure> {
         let (append, metrics) = (append.into(), &self.node.metrics);
-        let mut result = self.submit(path, Op::Append(append.clone()), memory).await;
+        let mut result = self.request(path, Op::Append(append.clone()), memory).await;
         if is_early(&result) {
             result = Box::pin(self.hold(path, &append, result)).await;
         }
@@ -145,7 +192,7 @@ impl Writes {
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
             moved = signal.notified();
-            result = self.submit(path, Op::Append(append.clone()), None).await;
+            result = self.request(path, Op::Append(append.clone()), None).await;
         }
         result
     }

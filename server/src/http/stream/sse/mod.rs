@@ -12,7 +12,7 @@ use tokio::time::{Instant, Timeout, sleep, timeout_at};
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::{
-    call::empty,
+    call::{Call, empty},
     content::{self, Content},
     read_options::ReadOptions,
 };
@@ -31,12 +31,12 @@ const SMALL_BYTES: usize = 32 << 10;
 const RETRY: Duration = Duration::from_millis(200);
 
 pub async fn respond(
-    app: &Arc<App>,
+    call: &Call<'_>,
     mut reader: Reader,
     reading: ReadOptions,
     limits: PageLimits,
 ) -> Result<Response, ApiError> {
-    let place = app.admit_live_reader()?;
+    let (app, places) = (call.app, call.app.admit_live_reader(&call.caller)?);
     let format = reader.head().format();
     let base64 = reading.base64 || format == Format::Binary;
     let previous = if format == Format::Text && !base64 { reader.previous_byte().await? } else { None };
@@ -52,7 +52,7 @@ pub async fn respond(
         sent_at: Instant::now(),
         alarm: alarm(app, Instant::now()),
         app: app.clone(),
-        _place: place,
+        _places: places,
         reader,
         reading,
         limits,
@@ -104,7 +104,7 @@ struct Session {
     sent_at: Instant,
     /// Rings at the next deadline, or with `Ok` when the node closes.
     alarm: Quiet<Timeout<WaitForCancellationFutureOwned>>,
-    _place: Permit,
+    _places: (Option<Permit>, Permit),
 }
 
 impl Session {

@@ -1,5 +1,5 @@
 -- Removes each entry ($1, $2) that still has the lease in $3, and what else is kept about streams that have gone.
--- Task 5 is that of objects.
+-- The tasks before 5 are those of streams.
 WITH finished AS (DELETE FROM tailwater.garbage g
                   USING unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS claim (id, position, lease)
                   WHERE g.stream_id = ANY (ARRAY[claim.id]) AND g.position = claim.position AND g.due_at + 0 = claim.lease
@@ -8,4 +8,4 @@ WITH finished AS (DELETE FROM tailwater.garbage g
                            WHERE (SELECT id FROM tailwater.streams WHERE id = stream_id) IS NULL) AS ids),
      tokens AS (DELETE FROM tailwater.old_tokens WHERE stream_id = ANY ((SELECT ids FROM gone)::bigint[]))
 DELETE FROM tailwater.work WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM tailwater.work WHERE id = ANY ((SELECT ids FROM gone)::bigint[]) AND task <> 5 FOR UPDATE SKIP LOCKED))
+    SELECT ctid FROM tailwater.work WHERE id = ANY ((SELECT ids FROM gone)::bigint[]) AND task < 5 FOR UPDATE SKIP LOCKED))

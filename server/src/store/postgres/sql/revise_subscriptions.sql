@@ -3,7 +3,7 @@
 -- The receipt of writer $1 gives the commit something to flush even if nothing changed.
 WITH new AS MATERIALIZED (
          SELECT * FROM json_to_recordset($2::json) AS new (id bigint, version bigint, was bigint, due_at bigint,
-                                                           state text, name text, pattern text, prefix text, spec text)),
+                                                           state text, name text, pattern text, spec text)),
      held AS MATERIALIZED (
          SELECT new.* FROM new, LATERAL (SELECT FROM tailwater.subscriptions WHERE id = new.id AND version = new.was
                                          FOR NO KEY UPDATE SKIP LOCKED) AS unchanged),
@@ -11,8 +11,8 @@ WITH new AS MATERIALIZED (
          UPDATE tailwater.subscriptions s SET version = held.version, due_at = held.due_at, state = held.state
          FROM held WHERE s.id = ANY (ARRAY[held.id]) RETURNING s.id),
      created AS (
-         INSERT INTO tailwater.subscriptions (id, version, due_at, state, name, pattern, prefix, spec)
-         SELECT id, version, due_at, state, name, pattern, prefix, spec FROM new WHERE was IS NULL
+         INSERT INTO tailwater.subscriptions (id, version, due_at, state, name, pattern, spec)
+         SELECT id, version, due_at, state, name, pattern, spec FROM new WHERE was IS NULL
          ON CONFLICT DO NOTHING RETURNING id),
      saved AS MATERIALIZED (SELECT id FROM updated UNION ALL SELECT id FROM created),
      links AS MATERIALIZED (

@@ -1,0 +1,100 @@
+//! The statements about all streams under a prefix: what they take up, and their erasure.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+
+use super::{columns::Fields, error::Result};
+use crate::model::{Micros, Prefix, StreamId, StreamPath, Usage};
+
+/// An erasure that is under way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Erasure {
+    pub id: i64,
+    /// Streams that were created later stay. A repeated request moves it.
+    pub requested_at: Micros,
+    pub with_forks: bool,
+    pub prefix: Prefix,
+    /// The path from which it looks for more streams.
+    pub resume_at: String,
+}
+
+/// What is left under a prefix of streams that have been deleted or trimmed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Leftovers {
+    pub is_being_erased: bool,
+    /// Streams whose data is about to be freed.
+    pub freeing: i64,
+    /// Objects in use that still hold some of it.
+    pub objects: i64,
+}
+
+/// Forks outside a prefix that can read data of the streams under it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Forks {
+    pub first: Vec<(StreamId, StreamPath)>,
+    pub count: i64,
+}
+
+#[async_trait]
+pub trait Tenants {
+    /// Of the streams in these ranges of paths. Each byte counts for the stream that it was appended to, for as long as
+    /// that stream or a fork can read it.
+    async fn usage(&self, ranges: &[Range<String>]) -> Result<Usage>;
+
+    /// Durable. Records and queues the erasure, and drops the messages that wait in the outbox for its streams.
+    async fn begin_erasure(&self, prefix: &Prefix, with_forks: bool) -> Result<()>;
+
+    async fn erasures(&self, ids: &[i64]) -> Result<Vec<Erasure>>;
+
+    /// Its next streams in order, but for those that are kept only for their forks.
+    async fn streams_to_erase(&self, erasure: &Erasure, limit: usize) -> Result<Vec<(StreamId, StreamPath)>>;
+
+    /// With `None`, ends it. Does nothing if it has been requested again since it was read.
+    async fn advance_erasure(&self, erasure: &Erasure, resume_at: Option<&str>) -> Result<()>;
+
+    /// Counts only the data of streams that were created by then.
+    async fn forks_outside(&self, prefix: &Prefix, created_by: Micros, limit: usize) -> Result<Forks>;
+
+    /// Drops up to `limit` published messages that its streams refused, if the store has any. Returns how many.
+    async fn erase_failures(&self, _erasure: &Erasure, _limit: usize) -> Result<usize> {
+        Ok(0)
+    }
+
+    async fn leftovers(&self, prefix: &Prefix) -> Result<Leftovers>;
+
+    /// Marks and queues the objects that still hold freed data of the prefix.
+    async fn rewrite_objects(&self, prefix: &Prefix) -> Result<()>;
+}
+
+pub(super) fn usage(row: &impl Fields) -> Result<Usage> {
+    Ok(Usage { streams: row.int(0)?, bytes: row.int(1)? })
+}
+
+/// From the columns of `erasures`.
+pub(super) fn erasure(row: &impl Fields) -> Result<Erasure> {
+    Ok(Erasure {
+        id: row.int(0)?,
+        requested_at: row.int(1)?,
+        with_forks: row.flag(2)?,
+        prefix: Prefix::stored(row.text(3)?),
+        resume_at: row.text(4)?.into(),
+    })
+}
+
+/// From `id, path`.
+pub(super) fn stream(row: &impl Fields) -> Result<(StreamId, StreamPath)> {
+    Ok((row.int(0)?, StreamPath::stored(row.text(1)?)))
+}
+
+/// From `id, path` and the count.
+pub(super) fn forks(rows: &[impl Fields]) -> Result<Forks> {
+    Ok(Forks {
+        first: rows.iter().map(stream).collect::<Result<_>>()?,
+        count: rows.first().map_or(Ok(0), |row| row.int(2))?,
+    })
+}
+
+pub(super) fn leftovers(row: &impl Fields) -> Result<Leftovers> {
+    Ok(Leftovers { is_being_erased: row.flag(0)?, freeing: row.int(1)?, objects: row.int(2)? })
+}
