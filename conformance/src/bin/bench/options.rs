@@ -127,6 +127,8 @@ pub struct Sizes {
     pub real_answers: usize,
     pub idle_streams: usize,
     pub large_append_bytes: usize,
+    pub bulk_readers: usize,
+    pub idle_subscriptions: usize,
     pub uploaders: usize,
     pub upload_mib: usize,
 }
@@ -153,6 +155,8 @@ impl Sizes {
         real_answers: 250,
         idle_streams: 1_000_000,
         large_append_bytes: 16_000_000,
+        bulk_readers: 200,
+        idle_subscriptions: 20_000,
         uploaders: 200,
         upload_mib: 16,
     };
@@ -178,6 +182,8 @@ impl Sizes {
         real_answers: 4,
         idle_streams: 400,
         large_append_bytes: 200_000,
+        bulk_readers: 2,
+        idle_subscriptions: 10,
         uploaders: 2,
         upload_mib: 1,
     };

@@ -104,7 +104,11 @@ pub struct Streams {
 
 impl Streams {
     pub async fn create(server: Server, shape: Shape) -> Result<Self> {
-        let prefix = fresh_path();
+        Self::create_at(server, shape, fresh_path()).await
+    }
+
+    /// The paths are `prefix`, a dash and a number.
+    pub async fn create_at(server: Server, shape: Shape, prefix: String) -> Result<Self> {
         let (before, after) = server.target().around_path("POST");
         let durability = if server.kind == Kind::Ephemeral { "stream-durability: ephemeral\r\n" } else { "" };
         let (content_type, quote) = if shape.traffic == Traffic::Json { (JSON, "\"") } else { (TEXT, "") };

@@ -6,6 +6,7 @@ mod archive;
 mod catch_up;
 mod chats;
 mod compression;
+mod fair_shares;
 mod held_snapshot;
 mod large_appends;
 mod live;
@@ -16,6 +17,7 @@ mod scale;
 mod seeks;
 mod steady_chats;
 mod subscriptions;
+mod tenants;
 mod tokens;
 mod upkeep;
 
@@ -80,6 +82,10 @@ pub enum Workload {
     ArchiveRead,
     /// The cost of 1,000,000 idle streams, and how fast streams are trimmed and freed
     Upkeep,
+    /// A bystander beside 200 catch-up readers, and beside 20,000 idle subscriptions
+    FairShares,
+    /// Usage, quotas and erasure among 1,000,000 streams in 10,000 tenants
+    Tenants,
     /// Chats at half their limit for --hold seconds, with packing and without
     SteadyChats,
     /// Writes and reads with no snapshot, and after another transaction has held one for --hold seconds
@@ -106,6 +112,8 @@ impl Workload {
             Self::Producer => producer::run(bench).await,
             Self::Uploads => overload::uploads(bench).await,
             Self::StalledReaders => overload::stalled_readers(bench).await,
+            Self::FairShares if bench.servers.has(Kind::TwoNodes) => fair_shares::run(bench).await,
+            Self::FairShares => Ok(()),
             // The rest look inside one node on PostgreSQL, or compare it with itself.
             _ if !bench.servers.has(Kind::Postgres) => Ok(()),
             Self::Idle => live::idle(bench).await,
@@ -119,6 +127,7 @@ impl Workload {
             Self::Answers => archive::answers(bench).await,
             Self::ArchiveRead => archive::read(bench).await,
             Self::Upkeep => upkeep::run(bench).await,
+            Self::Tenants => tenants::run(bench).await,
             Self::Publish => publish::run(bench).await,
         }
     }
