@@ -49,6 +49,7 @@ CREATE INDEX keys_expiry ON keys (expires_at);
 
 ALTER TABLE garbage ADD COLUMN freed_to INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE garbage ADD COLUMN path TEXT;
+ALTER TABLE garbage ADD COLUMN created_at INTEGER;
 
 DROP INDEX subscriptions_prefix;
 ALTER TABLE subscriptions DROP COLUMN prefix;

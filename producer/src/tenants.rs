@@ -34,7 +34,7 @@ pub struct Erasure {
     pub freeing: u64,
     /// Objects in the archive that still hold freed data, beside that of other streams.
     pub objects: u64,
-    /// How many forks outside the prefix hold some of its data.
+    /// How many forks of its streams lie outside the prefix. Each keeps what it inherited, and its source's path.
     pub fork_count: u64,
     /// Those among the first 1,000 of them that the caller may read or delete.
     pub forks: Vec<String>,
@@ -58,7 +58,7 @@ impl Erase {
         Self { transport, request }
     }
 
-    /// Also deletes the forks outside the prefix that hold its data, whole. This needs `delete` on all streams.
+    /// Also deletes the forks of its streams that lie outside the prefix, whole. This needs `delete` on all streams.
     pub fn with_forks(mut self) -> Self {
         self.request.query.splice(1.., [("forks", "delete".into())]);
         self

@@ -105,6 +105,12 @@ async fn a_listing_has_only_what_the_caller_may_manage(setup: Setup) {
     ] {
         by(KEY, Subscription::at(&server, name).put(&definition)).await.expect(201);
     }
+    // Without its streams, a subscription still has its owner.
+    for (name, stream) in [("hidden-2", "other"), ("m%2F%2F7", "events/x")] {
+        by(KEY, Subscription::at(&server, name).request(Method::DELETE, &format!("/streams/{stream}")))
+            .await
+            .expect(204);
+    }
     let admin = token("admin", &["events/*", "wake"]).await;
     for (credential, expected) in
         [(KEY, &["a", "hidden-1", "hidden-2", "m//7", "z"][..]), (&admin, &["a", "m//7", "z"])]

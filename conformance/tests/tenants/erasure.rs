@@ -182,15 +182,16 @@ async fn forks_elsewhere_are_reported_and_deleted_only_if_told(setup: Setup) {
     let server = Deployment::start(setup).await;
     let template = stream_with(&server, "templates/a", "public ").await;
     let own = fork(&server, "u/4/chat", &template).await;
-    fork(&server, "x/of-the-public-part", &own).await;
     own.append("private").await;
     let inside = fork(&server, "u/4/branch", &own).await;
     let between = fork(&server, "x/deleted", &inside).await;
     let holder = fork(&server, "x/holder", &between).await;
     between.delete().await.expect(204);
+    // It reads nothing of its source any more, but keeps that one's path.
     trim(&fork(&server, "x/trimmed", &own).await, "now").await.expect(204);
+    fork(&server, "x/unrelated", &template).await;
     stream_with(&server, "u/42/chat", "another's").await;
-    let held = json!({ "running": false, "streams": 2, "bytes": 7, "fork_count": 1, "forks": ["x/holder"] });
+    let held = json!({ "running": false, "streams": 2, "bytes": 7, "fork_count": 2, "forks": ["x/holder", "x/trimmed"] });
     let is_like = |state: &Value, part: &Value| {
         part.as_object().unwrap().iter().all(|(name, value)| state[name] == *value)
     };
@@ -199,14 +200,20 @@ async fn forks_elsewhere_are_reported_and_deleted_only_if_told(setup: Setup) {
     let accepted = erase(&server, "prefix=u/4/").await.expect(202);
     assert!(accepted.header("location").unwrap().ends_with("/v1/erasures?prefix=u%2F4%2F"));
     let left = ended(&server, "u/4/").await;
-    assert!(is_like(&left, &json!({ "streams": 0, "bytes": 7, "forks": ["x/holder"] })), "{left}");
+    assert!(
+        is_like(&left, &json!({ "streams": 0, "bytes": 7, "forks": ["x/holder", "x/trimmed"] })),
+        "{left}"
+    );
     assert_eq!(holder.text().await, "public private");
+    // Most of a day has passed since the freeing of the three deleted streams that the fork reads was put off.
+    server.execute("UPDATE tailwater.garbage SET due_at = due_at - 80000000000").await;
+    assert_eq!((server.rows("garbage").await, &state(&server, "u/4/").await["freeing"]), (3, &json!(0)));
 
     erase(&server, "prefix=u/4/&forks=delete").await.expect(202);
     assert_eq!(ended(&server, "u/4/").await, nothing_left());
-    assert_eq!(listed(&server).await, ["templates/a", "u/42/chat", "x/of-the-public-part", "x/trimmed"]);
-    assert_eq!(server.stream("x/of-the-public-part", TEXT).text().await, "public ");
-    assert_eq!(server.rows("chunks").await, 2);
+    assert_eq!(listed(&server).await, ["templates/a", "u/42/chat", "x/unrelated"]);
+    assert_eq!(server.stream("x/unrelated", TEXT).text().await, "public ");
+    assert_eq!([server.rows("chunks").await, server.rows("streams").await], [2, 3]);
 }
 
 async fn an_erasure_outlives_its_node_and_spares_later_streams(setup: Setup) {
@@ -227,7 +234,11 @@ async fn an_erasure_outlives_its_node_and_spares_later_streams(setup: Setup) {
     assert_eq!(server.rows("erasures").await, 1);
     server.execute(HURRY).await;
     server.nodes[0].restart().await;
-    ended(&server, "u/4/").await;
+    eventually("it ends, although the prefix always has new garbage", async || {
+        stream_with(&server, "u/4/brief", "x").await.delete().await.expect(204);
+        state(&server, "u/4/").await["running"] == false
+    })
+    .await;
     assert_eq!((usage(&server, "u/4/").await, later.via(&server).text().await), ((1, 3), "new".into()));
     assert_eq!([server.rows("links").await, server.rows("links WHERE acked IS NULL").await], [1, 1]);
 }

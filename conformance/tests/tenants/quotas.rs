@@ -7,7 +7,11 @@ use tailwater_producer::{Client, ErrorKind, Message, Outcome};
 
 use crate::kit::{fork, stream_with, trim, usage};
 
-on_each_store!(a_tenant_at_its_streams_can_do_all_but_create, a_tenant_at_its_bytes_can_do_all_but_add);
+on_each_store!(
+    writes_that_arrive_together_do_not_each_get_all_the_room,
+    a_tenant_at_its_streams_can_do_all_but_create,
+    a_tenant_at_its_bytes_can_do_all_but_add
+);
 on_each_setup!(a_refusal_rests_on_what_is_stored_and_other_nodes_soon_refuse_too);
 
 const QUOTAS: &str = "quotas = [
@@ -59,6 +63,17 @@ async fn a_tenant_at_its_bytes_can_do_all_but_add(setup: Setup) {
     trim(&log, "now").await.expect(204);
     log.close().await;
     assert_eq!(usage(&server, "u/4/").await, (2, 9));
+}
+
+async fn writes_that_arrive_together_do_not_each_get_all_the_room(setup: Setup) {
+    let server = Deployment::with_config(setup, QUOTAS).await;
+    for (tenant, body, expected) in [("u/4", "123456", (1, 6)), ("u/5", "", (2, 0))] {
+        let create =
+            |number| server.stream(&format!("{tenant}/{number}"), TEXT).put().body(body).into_future();
+        let replies = futures_util::future::join_all((0..50).map(create)).await;
+        assert!(replies.iter().all(|reply| matches!(reply.status, 201 | 402)), "{replies:?}");
+        assert_eq!(usage(&server, tenant).await, expected);
+    }
 }
 
 async fn a_refusal_rests_on_what_is_stored_and_other_nodes_soon_refuse_too(setup: Setup) {

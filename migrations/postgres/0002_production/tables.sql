@@ -68,7 +68,8 @@ ALTER TABLE tailwater.garbage
     ADD COLUMN freed_to       bigint NOT NULL DEFAULT 0, -- these three: how far the freeing of an entry has come
     ADD COLUMN freed_producer bytea NOT NULL DEFAULT '',
     ADD COLUMN freed_key      bytea NOT NULL DEFAULT '',
-    ADD COLUMN path           text COLLATE "C";          -- of its stream, by which an erasure finds it
+    ADD COLUMN path           text COLLATE "C",          -- these two: of its stream, by which an erasure finds it
+    ADD COLUMN created_at     bigint;
 
 -- Patterns are found a segment at a time: see server/src/model/subscription/search.rs.
 ALTER TABLE tailwater.subscriptions DROP COLUMN prefix, ALTER pattern TYPE text COLLATE "C";

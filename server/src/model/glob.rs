@@ -60,6 +60,13 @@ impl Glob {
         self.parts.iter().all(|part| *part == Part::Any)
     }
 
+    /// The same pattern without any `**` that follows another.
+    pub fn shortest(&self) -> Self {
+        let mut parts = self.parts.to_vec();
+        parts.dedup_by(|a, b| *a == Part::Any && *b == Part::Any);
+        Self::of(parts.into())
+    }
+
     /// How many segments a matching path has, unless that varies.
     pub fn depth(&self) -> Option<usize> {
         (!self.parts.contains(&Part::Any)).then_some(self.parts.len())
@@ -191,6 +198,8 @@ mod tests {
         ) {
             let glob = Glob::new(&pattern.join("/")).unwrap();
             prop_assert_eq!(glob.matches(&path.join("/")), by_definition(&pattern, &path));
+            prop_assert_eq!(glob.shortest().matches(&path.join("/")), by_definition(&pattern, &path));
+            prop_assert!(!glob.shortest().to_string().contains("**/**"));
         }
     }
 }

@@ -21,6 +21,10 @@ impl Usage {
     pub fn least(self, other: Self) -> Self {
         self.each(other, i64::min)
     }
+
+    pub fn most(self, other: Self) -> Self {
+        self.each(other, i64::max)
+    }
 }
 
 impl Add for Usage {
@@ -74,7 +78,7 @@ impl Quota {
 impl Batch<'_> {
     /// What the quotas of a path have left. Without this it has no quota. Of several estimates, the kindest counts.
     pub fn load_quota(&mut self, path: StreamPath, left: Usage) {
-        self.quota_left.entry(path).and_modify(|known| *known = known.each(left, i64::max)).or_insert(left);
+        self.quota_left.entry(path).and_modify(|known| *known = known.most(left)).or_insert(left);
     }
 }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Result, StoreError, columns::Fields};
 use crate::model::{
-    Micros, Offset, StreamPath,
+    Glob, Micros, Offset, StreamPath,
     subscription::{KeyChange, Link, Name, Revision, StoredKey, Subscription, SubscriptionId},
 };
 
@@ -146,7 +146,8 @@ pub(super) fn encode(revisions: &[Revision]) -> (String, String) {
         let mut row = json!({ "id": id, "version": version, "was": was, "due_at": due_at, "state": state });
         if was.is_none() {
             row["name"] = json!(name);
-            row["pattern"] = json!(spec.terms.pattern);
+            // So that a search takes no more than two steps for each segment of a path.
+            row["pattern"] = json!(spec.terms.pattern.as_ref().map(Glob::shortest));
             row["spec"] = json!(spec).to_string().into();
         }
         row

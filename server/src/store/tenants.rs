@@ -29,7 +29,7 @@ pub struct Leftovers {
     pub objects: i64,
 }
 
-/// Forks outside a prefix that can read data of the streams under it.
+/// Forks outside a prefix, at any depth, of the streams under it. Even one that reads none of their data keeps their heads.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Forks {
     pub first: Vec<(StreamId, StreamPath)>,
@@ -53,7 +53,7 @@ pub trait Tenants {
     /// With `None`, ends it. Does nothing if it has been requested again since it was read.
     async fn advance_erasure(&self, erasure: &Erasure, resume_at: Option<&str>) -> Result<()>;
 
-    /// Counts only the data of streams that were created by then.
+    /// Of the streams that were created by then.
     async fn forks_outside(&self, prefix: &Prefix, created_by: Micros, limit: usize) -> Result<Forks>;
 
     /// Drops up to `limit` published messages that its streams refused, if the store has any. Returns how many.
@@ -61,7 +61,8 @@ pub trait Tenants {
         Ok(0)
     }
 
-    async fn leftovers(&self, prefix: &Prefix) -> Result<Leftovers>;
+    /// Counts only the garbage of streams that were created by then.
+    async fn leftovers(&self, prefix: &Prefix, created_by: Micros) -> Result<Leftovers>;
 
     /// Marks and queues the objects that still hold freed data of the prefix.
     async fn rewrite_objects(&self, prefix: &Prefix) -> Result<()>;

@@ -46,7 +46,7 @@ impl Tenants {
 
     pub async fn remaining(&self, prefix: &Prefix) -> Result<Remaining, Failure> {
         // First, so that once an erasure is said to be over, the other figures are from after it.
-        let leftovers = self.in_turn(|| self.node.store.leftovers(prefix)).await?;
+        let leftovers = self.in_turn(|| self.node.store.leftovers(prefix, Micros::MAX)).await?;
         let forks =
             self.in_turn(|| self.node.store.forks_outside(prefix, Micros::MAX, MAX_FORKS_NAMED)).await?;
         Ok(Remaining { usage: self.usage(prefix).await?, forks, leftovers })

@@ -84,12 +84,13 @@ impl App {
         if check_reach(caller, terms, &[]).is_err() {
             return Ok(Reach::Nothing);
         }
-        let explicit = self.streams.subscriptions.explicit_streams(subscription.id).await?;
+        let mut explicit = self.streams.subscriptions.explicit_streams(subscription.id).await?;
+        if explicit.is_empty() {
+            explicit.extend(subscription.spec.first_stream.as_deref().map(StreamPath::stored));
+        }
         let covered = explicit.iter().filter(|path| caller.check(Permission::Admin, path).is_ok()).count();
         Ok(match covered {
-            0 if terms.pattern.is_none() && terms.wake_stream().is_none() && !explicit.is_empty() => {
-                Reach::Nothing
-            }
+            0 if terms.names_no_path() => Reach::Nothing,
             _ if covered == explicit.len() => Reach::All,
             _ => Reach::Part,
         })

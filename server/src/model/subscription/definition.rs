@@ -90,6 +90,10 @@ impl Terms {
         if let Delivery::Webhook { url } = &self.delivery { Some(url) } else { None }
     }
 
+    pub fn names_no_path(&self) -> bool {
+        self.pattern.is_none() && self.wake_stream().is_none()
+    }
+
     pub(super) fn wakes_into(&self, path: &StreamPath) -> bool {
         self.wake_stream() == Some(path.as_str())
     }

@@ -46,6 +46,9 @@ pub struct Spec {
     /// Signs the tokens of this subscription's wakes.
     pub secret: String,
     pub created_at: Micros,
+    /// For a webhook without a pattern, one of its first streams. It says whose it is while it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_stream: Option<String>,
 }
 
 /// Stored as JSON.

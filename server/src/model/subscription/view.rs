@@ -79,6 +79,11 @@ impl View {
                 digest: definition.digest(),
                 secret,
                 created_at: now,
+                first_stream: definition
+                    .streams
+                    .first()
+                    .filter(|_| definition.terms.names_no_path())
+                    .map(|path| path.as_str().into()),
             },
             state: State {
                 phase: Phase::Backfilling { from: String::new() },

@@ -67,8 +67,8 @@ impl Tenants for Postgres {
         Ok(only(&rows)?.int(0)? as usize)
     }
 
-    async fn leftovers(&self, prefix: &Prefix) -> Result<Leftovers> {
-        let query = about(prefix, include_str!("sql/leftovers.sql")).bind(Garbage::PUT_OFF / 2);
+    async fn leftovers(&self, prefix: &Prefix, created_by: Micros) -> Result<Leftovers> {
+        let query = about(prefix, include_str!("sql/leftovers.sql")).bind(created_by).bind(Garbage::LEASE);
         tenants::leftovers(only(&self.pool.fetch(query).await?)?)
     }
 

@@ -59,12 +59,17 @@ impl Tenants for Sqlite {
         tenants::forks(&query.fetch_all(&self.readers).await?)
     }
 
-    async fn leftovers(&self, prefix: &Prefix) -> Result<Leftovers> {
+    async fn leftovers(&self, prefix: &Prefix, created_by: Micros) -> Result<Leftovers> {
         let sql = "SELECT EXISTS (SELECT 1 FROM erasures WHERE prefix = $1),
-                          (SELECT count(DISTINCT stream_id) FROM garbage WHERE due_at <= $3 AND path >= $1 AND path < $2),
+                          (SELECT count(DISTINCT stream_id) FROM garbage
+                           WHERE due_at <= $4 AND path >= $1 AND path < $2 AND created_at <= $3),
                           (SELECT count(DISTINCT object_id) FROM remains WHERE path >= $1 AND path < $2)";
         tenants::leftovers(
-            &about(prefix, sql).bind(now() + Garbage::PUT_OFF / 2).fetch_one(&self.readers).await?,
+            &about(prefix, sql)
+                .bind(created_by)
+                .bind(now() + 2 * Garbage::LEASE)
+                .fetch_one(&self.readers)
+                .await?,
         )
     }
 

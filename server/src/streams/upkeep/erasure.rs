@@ -59,7 +59,7 @@ async fn step(upkeep: &Upkeep, erasure: &Erasure) -> Result<Progress, Failure> {
         return Ok(Progress::HasMore);
     }
 
-    let leftovers = store.leftovers(prefix).await?;
+    let leftovers = store.leftovers(prefix, erasure.requested_at).await?;
     match (leftovers.freeing, leftovers.objects) {
         (0, 0) => {
             store.advance_erasure(erasure, None).await?;

@@ -8,6 +8,7 @@ mod memory;
 mod queue;
 mod quotas;
 mod submit;
+mod tenant;
 
 pub use commit::start_writers;
 pub use queue::{MAX_BATCH_BYTES, MAX_BATCH_JOBS};

@@ -1,16 +1,16 @@
-//! What each tenant's quota has left: the store's last count, and what this node has added since.
+//! Holds writes to their tenants' quotas, by counts that the node keeps for a few seconds.
 //!
 //! Nothing is stored for a quota, so it adds no row to an append.
 
 use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
-use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::tenant::{Count, RENEW_AFTER, RENEWAL_TIME, Tenant};
 use crate::{
-    model::{Quota, Resource, StreamPath, Usage},
+    model::{Outcome, Quota, Refusal, Resource, StreamPath, Usage},
     streams::{
         budget::Budget,
         failure::{Failure, patiently},
@@ -18,13 +18,8 @@ use crate::{
     },
 };
 
-/// A count that is older is renewed in the background, and one that is older by [`RENEWAL_TIME`] more is not used.
-const RENEW_AFTER: Duration = Duration::from_secs(3);
-const RENEWAL_TIME: Duration = Duration::from_secs(2);
 /// Between two counts of a tenant whose writes are being refused.
 const LEAST_INTERVAL: Duration = Duration::from_millis(100);
-/// A tenant is counted for at most one part in so many of the time, however many streams it has.
-const REST_AFTER_COUNT: u32 = 10;
 const CACHE_BYTES: u64 = 32 << 20;
 
 pub(super) struct Quotas {
@@ -43,41 +38,6 @@ impl Weighter<Arc<str>, Arc<Tenant>> for ByLength {
     }
 }
 
-pub(super) struct Tenant {
-    path: Arc<str>,
-    max: Usage,
-    known: Mutex<Known>,
-    /// Held for the length of a count.
-    counting: Arc<tokio::sync::Mutex<()>>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Known {
-    last_count: Option<Count>,
-    /// By this node, since that count began.
-    added: Usage,
-}
-
-#[derive(Clone, Copy)]
-struct Count {
-    usage: Usage,
-    began_at: Instant,
-    took: Duration,
-}
-
-impl Count {
-    fn next_at(&self, interval: Duration) -> Instant {
-        self.began_at + interval.max(self.took * REST_AFTER_COUNT)
-    }
-}
-
-impl Tenant {
-    pub fn add(&self, added: Usage) {
-        let mut known = self.known.lock();
-        known.added = known.added + added;
-    }
-}
-
 impl Quotas {
     pub fn new(node: &Arc<Node>) -> Arc<Self> {
         Arc::new(Self {
@@ -90,105 +50,121 @@ impl Quotas {
     pub fn tenants_of(&self, path: &StreamPath) -> Vec<Arc<Tenant>> {
         let tenant = |(path, quota): (&str, &Quota)| {
             self.tenants.get(path).unwrap_or_else(|| {
-                let (path, (known, counting)) = (Arc::<str>::from(path), Default::default());
-                let tenant = Arc::new(Tenant { path: path.clone(), max: quota.max, known, counting });
-                self.tenants.insert(path, tenant.clone());
+                let tenant = Arc::new(Tenant::new(path.into(), quota.max));
+                self.tenants.insert(tenant.path.clone(), tenant.clone());
                 tenant
             })
         };
         Quota::for_path(&self.node.config.quotas, path).into_iter().map(tenant).collect()
     }
 
-    /// The least that any of the tenants has left. It misses what other nodes have done in the last few seconds.
-    pub async fn estimate(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> Result<Usage, Failure> {
-        let (mut left, now) = (Usage::UNLIMITED, Instant::now());
+    /// Tries a write that may add as much as `wanted`. `submit` is told how much the quotas have left.
+    pub async fn write<F: Future<Output = Result<Outcome, Failure>>>(
+        self: &Arc<Self>,
+        tenants: &[Arc<Tenant>],
+        wanted: Usage,
+        submit: impl Fn(Usage) -> F,
+    ) -> Result<Outcome, Failure> {
+        let arrived_at = Instant::now();
         for tenant in tenants {
-            let Known { last_count, added } = *tenant.known.lock();
-            let used = match last_count.map(|count| (count, count.next_at(RENEW_AFTER))) {
-                Some((count, renew_at)) if now < renew_at + RENEWAL_TIME.max(count.took * 2) => {
-                    if now >= renew_at
-                        && let Ok(turn) = tenant.counting.clone().try_lock_owned()
-                    {
-                        self.node.spawn(self.clone().count(tenant.clone(), turn, None));
-                    }
-                    count.usage + added
+            match tenant.last_count().filter(|count| count.is_usable(arrived_at)) {
+                Some(count) if count.renew_at() <= arrived_at => self.renew(tenant),
+                Some(_) => {}
+                None => {
+                    let since = arrived_at.checked_sub(RENEW_AFTER).unwrap_or(arrived_at);
+                    Box::pin(self.in_time(self.count_since(tenant, since))).await?;
                 }
-                _ => Box::pin(self.count_since(tenant, now.checked_sub(RENEW_AFTER).unwrap_or(now))).await?,
-            };
-            left = left.least(tenant.max - used);
-        }
-        Ok(left)
-    }
-
-    /// The same by counts that begin after this call, so that a refusal rests on what is committed.
-    pub async fn confirm(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> Result<Usage, Failure> {
-        let (mut left, now) = (Usage::UNLIMITED, Instant::now());
-        for tenant in tenants {
-            left = left.least(tenant.max - self.count_since(tenant, now).await?);
-        }
-        Ok(left)
-    }
-
-    /// Requests that wait together share a count.
-    async fn count_since(self: &Arc<Self>, tenant: &Arc<Tenant>, since: Instant) -> Result<Usage, Failure> {
-        let counted = async {
-            loop {
-                let turn = tenant.counting.clone().lock_owned().await;
-                let last_count = tenant.known.lock().last_count;
-                if let Some(count) = last_count.filter(|count| count.began_at >= since) {
-                    return count.usage;
-                }
-                let not_before = last_count.map(|count| count.next_at(LEAST_INTERVAL));
-                self.node.spawn(self.clone().count(tenant.clone(), turn, not_before));
             }
-        };
-        timeout(self.node.config.database_wait, counted).await.map_err(|_| Failure::Unavailable)
+        }
+        let reserved = Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted)));
+        let result = submit(reserved.iter().map(|it| it.left).fold(Usage::UNLIMITED, Usage::least)).await;
+        if !matches!(result, Err(Failure::Refused(Refusal::OverQuota(_)))) {
+            return record(tenants, result);
+        }
+        drop(reserved);
+
+        // A refusal must rest on what is committed, and not on an estimate.
+        let turns = Box::pin(self.in_time(async {
+            let mut turns = Vec::new();
+            for tenant in tenants {
+                self.count_since(tenant, arrived_at).await;
+                turns.push(tenant.retrying.lock().await);
+            }
+            turns
+        }));
+        let (_turns, _reserved) =
+            (turns.await?, Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted))));
+        record(tenants, submit(tenants.iter().map(|it| it.left()).fold(Usage::UNLIMITED, Usage::least)).await)
+    }
+
+    async fn in_time<T>(&self, waiting: impl Future<Output = T>) -> Result<T, Failure> {
+        timeout(self.node.config.database_wait, waiting).await.map_err(|_| Failure::Unavailable)
+    }
+
+    fn renew(self: &Arc<Self>, tenant: &Arc<Tenant>) {
+        if let Ok(turn) = tenant.counting.clone().try_lock_owned() {
+            self.node.spawn(self.clone().count(tenant.clone(), turn));
+        }
+    }
+
+    /// Returns once there is a count that began at `since` or later. Requests that wait together share one.
+    async fn count_since(self: &Arc<Self>, tenant: &Arc<Tenant>, since: Instant) {
+        let is_counted = || tenant.last_count().is_some_and(|count| count.began_at >= since);
+        while !is_counted() {
+            let turn = tenant.counting.clone().lock_owned().await;
+            if !is_counted() {
+                self.node.spawn(self.clone().count(tenant.clone(), turn));
+            }
+        }
     }
 
     /// Runs in a task, so that it ends for those who wait even if the client that began it leaves.
-    async fn count(self: Arc<Self>, tenant: Arc<Tenant>, _turn: impl Sized, not_before: Option<Instant>) {
-        if let Some(time) = not_before.filter(|time| *time > Instant::now()) {
+    async fn count(self: Arc<Self>, tenant: Arc<Tenant>, _turn: impl Sized) {
+        let wait = self.node.config.database_wait;
+        let rested_at =
+            tenant.last_count().map(|last| last.began_at + last.rest().max(LEAST_INTERVAL).min(wait / 2));
+        if let Some(time) = rested_at.filter(|time| *time > Instant::now()) {
             sleep_until(time).await;
         }
         let place = self.counts_at_once.take(1).await;
         let (began_at, added_before, ranges) =
-            (Instant::now(), tenant.known.lock().added, Quota::ranges_of(&tenant.path));
-        let mut tried_at = began_at;
-        let counted = patiently(self.node.config.database_wait, || {
-            tried_at = Instant::now();
-            self.node.store.usage(&ranges)
-        });
-        match counted.await {
-            Ok(usage) => {
-                let mut known = tenant.known.lock();
-                let last_count = Some(Count { usage, began_at, took: tried_at.elapsed() });
-                *known = Known { last_count, added: known.added - added_before };
-            }
+            (Instant::now(), tenant.added(), Quota::ranges_of(&tenant.path));
+        match patiently(wait, || self.node.store.usage(&ranges)).await {
+            Ok(usage) => tenant.counted(Count::new(usage, began_at, began_at.elapsed()), added_before),
             Err(failure) => {
                 tracing::warn!(%failure, tenant = &*tenant.path, "writes are waiting for a quota's usage to be counted");
                 drop(place);
-                tokio::time::sleep(RENEWAL_TIME).await;
+                sleep(RENEWAL_TIME).await;
             }
         }
     }
 }
 
+/// Notes what a write has added, or says which quota it met.
+fn record(tenants: &[Arc<Tenant>], result: Result<Outcome, Failure>) -> Result<Outcome, Failure> {
+    let added = match &result {
+        Err(Failure::Refused(Refusal::OverQuota(resource))) => return Err(refusal(tenants, *resource)),
+        Ok(Outcome::Created { head, new: true }) => head.usage_when_new(),
+        Ok(Outcome::Appended(appended)) => appended.added,
+        _ => return result,
+    };
+    tenants.iter().for_each(|tenant| tenant.add(added));
+    result
+}
+
 /// Names the tenant that has least of the resource left.
-pub(super) fn refusal(tenants: &[Arc<Tenant>], resource: Resource) -> Failure {
+fn refusal(tenants: &[Arc<Tenant>], resource: Resource) -> Failure {
     let of = |usage: Usage| if resource == Resource::Streams { usage.streams } else { usage.bytes };
-    let figures = tenants.iter().map(|tenant| {
-        let used = tenant.known.lock().last_count.map_or(0, |count| of(count.usage));
-        (&tenant.path, used, of(tenant.max))
-    });
-    let Some((path, used, max)) = figures.min_by_key(|(_, used, max)| max - used) else {
+    let Some(tenant) = tenants.iter().min_by_key(|tenant| of(tenant.left())) else {
         return Failure::Unavailable;
     };
+    let (path, max, used) = (&tenant.path, of(tenant.max), of(tenant.max - tenant.left()));
     Failure::OverQuota(match resource {
         Resource::Streams => format!("{path:?} has {used} streams, and its quota is {max}"),
         Resource::Bytes => format!(
             "this write would take {path:?} past its quota of {}, of which {} is used",
             ByteSize(max as u64),
-            ByteSize(used as u64)
+            ByteSize(used.max(0) as u64)
         ),
     })
 }

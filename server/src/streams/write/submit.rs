@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{
     queue::{Job, Queue, Queues},
-    quotas::{self, Quotas},
+    quotas::Quotas,
 };
 use crate::{
     model::{Append, Appended, Changes, Create, Head, Op, Outcome, Refusal, StreamPath, Usage},
@@ -88,22 +88,10 @@ impl Writes {
         if tenants.is_empty() {
             return self.enqueue(path, op, None, memory).await;
         }
-        let left = self.quotas.estimate(&tenants).await?;
-        let mut result = self.enqueue(path, op.clone(), Some(left), memory.clone()).await;
-        if let Err(Failure::Refused(Refusal::OverQuota(_))) = result {
-            let left = Box::pin(self.quotas.confirm(&tenants)).await?;
-            result = self.enqueue(path, op, Some(left), memory).await;
-        }
-        let added = match &result {
-            Err(Failure::Refused(Refusal::OverQuota(resource))) => {
-                return Err(quotas::refusal(&tenants, *resource));
-            }
-            Ok(Outcome::Created { head, new: true }) => head.usage_when_new(),
-            Ok(Outcome::Appended(appended)) => appended.added,
-            _ => Usage::default(),
-        };
-        tenants.iter().for_each(|tenant| tenant.add(added));
-        result
+        let may_create = !matches!(&op, Op::Append(append) if append.create.is_none());
+        let wanted = Usage { streams: may_create.into(), bytes: op.len() as i64 };
+        let submit = |left| self.enqueue(path, op.clone(), Some(left), memory.clone());
+        Box::pin(self.quotas.write(&tenants, wanted, submit)).await
     }
 
     fn enqueue(

@@ -1,9 +1,10 @@
 -- What only a batch that holds its locks may change, beside heads and data. $1 is its time.
 WITH removed AS (DELETE FROM tailwater.streams WHERE id = ANY ($2)),
      -- Ranges of streams whose rows are to be freed.
-     queued AS (INSERT INTO tailwater.garbage (stream_id, freed_to, position, due_at, path)
-                SELECT *, $1, (SELECT path FROM tailwater.streams WHERE id = ranges.stream_id)
-                FROM unnest($3::bigint[], $4::bigint[], $5::bigint[]) AS ranges (stream_id) ON CONFLICT DO NOTHING),
+     queued AS (INSERT INTO tailwater.garbage (stream_id, freed_to, position, due_at, path, created_at)
+                SELECT ranges.*, $1, s.path, s.created_at
+                FROM unnest($3::bigint[], $4::bigint[], $5::bigint[]) AS ranges (stream_id)
+                LEFT JOIN tailwater.streams s ON s.id = ANY (ARRAY[ranges.stream_id]) ON CONFLICT DO NOTHING),
      -- Always to another time, which ends any claim that was made while forks still needed the rows.
      released AS (UPDATE tailwater.garbage SET due_at = least(due_at - 1, $1), freed_to = 0 WHERE stream_id = ANY ($6)),
      evicted AS (INSERT INTO tailwater.producers (stream_id, id, epoch, seq, used_at)

@@ -3,8 +3,9 @@
 -- Always to another time, which ends any claim that was made while forks still needed the rows.
 UPDATE garbage SET due_at = min(due_at - 1, $1), freed_to = 0 WHERE stream_id IN (SELECT value FROM json_each($3));
 
-INSERT OR IGNORE INTO garbage (stream_id, freed_to, position, due_at, path)
-SELECT value ->> 0, value ->> 1, value ->> 2, $1, (SELECT s.path FROM streams s WHERE s.id = value ->> 0) FROM json_each($4);
+INSERT OR IGNORE INTO garbage (stream_id, freed_to, position, due_at, path, created_at)
+SELECT value ->> 0, value ->> 1, value ->> 2, $1, s.path, s.created_at
+FROM json_each($4) LEFT JOIN streams s ON s.id = value ->> 0;
 
 DELETE FROM streams WHERE id IN (SELECT value FROM json_each($2));
 
