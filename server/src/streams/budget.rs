@@ -31,6 +31,10 @@ impl Budget {
         self.free.clone().acquire_many_owned(size).await.ok().map(Permit)
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     pub fn used(&self) -> usize {
         self.size - self.free()
     }

@@ -148,6 +148,13 @@ impl Data {
         tokio::task::yield_now().await;
     }
 
+    /// A few readers gain from loading one slice while the next is asked for. A crowd would keep every place, and a core
+    /// of the database for each, busy without pause, so it gets half as many.
+    async fn bulk_place(&self) -> Option<Permit> {
+        let is_crowded = self.budget.used() > self.budget.free();
+        self.bulk_reads.take(if is_crowded { 2.min(self.bulk_reads.size()) } else { 1 }).await
+    }
+
     /// What holds the byte at `position`.
     pub(super) async fn holding(&self, head: &Head, position: Position) -> Result<Located, Failure> {
         let found = self.places.load(&(head.holder(position).id, position)).await?;
@@ -254,9 +261,9 @@ impl Data {
         let mut bytes = Vec::new();
         while bytes.len() < len {
             let rest = range.start + bytes.len() as i64..range.end;
-            let places = reading.is_bulk.then_some(&self.bulk_reads);
+            let is_bulk = reading.is_bulk;
             let read = || async {
-                let _place = OptionFuture::from(places.map(|places| places.take(1))).await;
+                let _place = OptionFuture::from(is_bulk.then(|| self.bulk_place())).await;
                 self.store.read(holder, rest.clone()).await
             };
             match patiently(self.wait, read).await? {
