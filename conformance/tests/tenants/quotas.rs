@@ -76,11 +76,36 @@ async fn writes_that_arrive_together_do_not_each_get_all_the_room(setup: Setup) 
     }
 }
 
+/// Gives up well before the minute after which a node counts a tenant without a reason.
+async fn until_refused(stream: &tailwater_conformance::Stream) {
+    let refused = eventually("the node refuses", async || stream.post("1").await.status == 402);
+    tokio::time::timeout(std::time::Duration::from_secs(30), refused)
+        .await
+        .expect("the node has not counted again");
+}
+
+#[tokio::test]
+async fn a_node_that_knew_a_tenant_to_have_room_hears_that_it_was_filled_from_sql() {
+    let server =
+        Deployment::with_config(Setup::Cluster, "quotas = [{ each = 'u/*', max_bytes = '1MB' }]").await;
+    let mut streams = Vec::new();
+    for (index, node) in server.nodes.iter().enumerate() {
+        let hears = async || node.get("/metrics").await.text().contains("tailwater_listener_up 1");
+        eventually("hints arrive", hears).await;
+        streams.push(stream_with(node, &format!("u/4/{index}"), "1").await);
+    }
+    // One node moves the message, and must tell the other.
+    server.execute("SELECT tailwater.publish_text('u/4/large', repeat('x', 1000000))").await;
+    for stream in streams {
+        until_refused(&stream).await;
+    }
+}
+
 async fn a_refusal_rests_on_what_is_stored_and_other_nodes_soon_refuse_too(setup: Setup) {
     let server = Deployment::with_config(setup, "quotas = [{ each = 'u/*', max_bytes = '1MB' }]").await;
     let small = stream_with(server.node(0), "u/4/small", "1").await;
     let large = stream_with(server.node(1), "u/4/large", &"x".repeat(999_999)).await;
-    eventually("the first node refuses", async || small.post("1").await.status == 402).await;
+    until_refused(&small).await;
     large.delete().await.expect(204);
     small.append("1").await;
 }

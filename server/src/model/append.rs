@@ -66,8 +66,6 @@ pub struct Appended {
     /// This is the answer to an earlier request with the same key.
     pub replayed: bool,
     pub producer: Option<ProducerState>,
-    /// What it added to its tenant's usage.
-    pub added: Usage,
 }
 
 impl Appended {
@@ -81,7 +79,6 @@ impl Appended {
             duplicate: false,
             replayed: false,
             producer: None,
-            added: Usage::default(),
         }
     }
 }
@@ -103,10 +100,7 @@ impl Batch<'_> {
         }
         let mut appended = self.append(path, append, true);
         match (&mut appended, create) {
-            (Ok(appended), _) => {
-                appended.added.streams = create.is_some().into();
-                self.use_key(path, append, appended);
-            }
+            (Ok(appended), _) => self.use_key(path, append, appended),
             (Err(_), Some(create)) => self.undo_create(path, create),
             (Err(_), None) => {}
         }
@@ -135,12 +129,11 @@ impl Batch<'_> {
                 (refusal, _) => refusal,
             }
         })?;
-        let mut added = Usage::default();
         if let Admission::New(payload) = admission {
             let start = append.trim.as_ref().map(|trim| trim.start_in(&change.head)).transpose()?;
-            added.bytes = payload.filter(|_| mode == Mode::Durable).map_or(0, |payload| payload.len() as i64)
+            let bytes = payload.filter(|_| mode == Mode::Durable).map_or(0, |payload| payload.len() as i64)
                 - start.map_or(0, |start| change.head.bytes_freed_before(start.position));
-            quota::take(self.quota_left.get_mut(path).filter(|_| has_quota), added)?;
+            quota::take(self.quota_left.get_mut(path).filter(|_| has_quota), Usage { streams: 0, bytes })?;
             if let Some(start) = start {
                 self.released.extend(change.head.start_at(start));
                 self.must_flush = true;
@@ -166,7 +159,7 @@ impl Batch<'_> {
             change.head.extend_deadline(self.moment.now);
         }
         let duplicate = matches!(admission, Admission::Duplicate);
-        Ok(Appended { duplicate, producer: known, added, ..Appended::new(&change.head, append) })
+        Ok(Appended { duplicate, producer: known, ..Appended::new(&change.head, append) })
     }
 }
 

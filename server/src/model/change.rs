@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Chunk, Delivered, EphemeralRow, Head, KnownProducer, Micros, Moment, OldToken, Position, SEGMENT_BYTES,
-    StreamId, Task, UsedKey,
+    StreamId, Task, Usage, UsedKey,
 };
 
 /// One stream's part of a batch. It is saved whole or not at all.
@@ -61,6 +61,12 @@ impl Change {
         let from = self.before.as_ref().map_or(self.head.fork_position(), |before| before.start.position);
         let to = self.head.start.position;
         (from < to).then(|| (from - SEGMENT_BYTES).max(0)..to)
+    }
+
+    /// What it adds to its tenant's usage. What it frees is not taken off.
+    pub fn growth(&self) -> Usage {
+        let from = self.before.as_ref().map_or(self.head.fork_position(), |before| before.tail.position);
+        Usage { streams: self.before.is_none().into(), bytes: self.head.tail.position - from }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Ancestor, Batch, Change, CloseReason, ContentType, Head, History, Lifetime, Mark, Mode, Offset, Origin,
-    Outcome, Payload, Position, Producers, Refusal, Spec, Start, StreamId, StreamPath, Usage, Verdict, quota,
+    Outcome, Payload, Position, Producers, Refusal, Spec, Start, StreamId, StreamPath, Verdict, quota,
 };
 
 #[derive(Debug)]
@@ -82,7 +82,7 @@ impl Batch<'_> {
             let (mode, window) = (change.head.spec.mode, || self.rules.policy(path).window);
             change.add(body, mode, window, self.moment, &mut self.random);
         }
-        quota::take(self.quota_left.get_mut(path).filter(|_| has_quota), change.head.usage_when_new())?;
+        quota::take(self.quota_left.get_mut(path).filter(|_| has_quota), change.growth())?;
         if let Some(source) = create.fork.as_ref().and_then(|fork| self.head_mut(&fork.source)) {
             source.forks += 1;
         }
@@ -184,13 +184,6 @@ impl Batch<'_> {
             head.history = source.history.fork(head.tail.position, token);
         }
         head
-    }
-}
-
-impl Head {
-    /// What a stream that has just been created adds to its tenant's usage.
-    pub fn usage_when_new(&self) -> Usage {
-        Usage { streams: 1, bytes: self.tail.position - self.fork_position() }
     }
 }
 

@@ -85,7 +85,7 @@ impl Glob {
     }
 
     /// `fits` is asked about all parts but `**`.
-    fn takes<T>(
+    fn takes<T: Copy>(
         &self,
         mut segments: impl Iterator<Item = T> + Clone,
         fits: impl Fn(&Part, T) -> bool,
@@ -101,11 +101,7 @@ impl Glob {
             }
             match (wanted, segments.next()) {
                 (None, None) => return true,
-                (Some(wanted), Some(segment)) => {
-                    if fits(wanted, segment) {
-                        continue;
-                    }
-                }
+                (Some(wanted), Some(segment)) if fits(wanted, segment) => continue,
                 _ => {}
             }
             let Some((retry_parts, retry_segments)) = &mut after_wildcard else { return false };

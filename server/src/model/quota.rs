@@ -25,6 +25,11 @@ impl Usage {
     pub fn most(self, other: Self) -> Self {
         self.each(other, i64::max)
     }
+
+    /// Whether either figure is more than one of so many parts of its limit.
+    pub fn is_over_part_of(self, max: Self, parts: i64) -> bool {
+        self.streams > max.streams / parts || self.bytes > max.bytes / parts
+    }
 }
 
 impl Add for Usage {

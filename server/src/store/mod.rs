@@ -115,6 +115,12 @@ pub trait Peers: Send + Sync {
 
     fn hints_arrive(&self) -> bool;
 
+    /// Tells other nodes, soon, that a tenant has grown. Tenants go by a hash, which several may share.
+    fn announce_growth(&self, tenant: u16);
+
+    /// A number that changes whenever another node announces that, or may have. `None` while no hints arrive.
+    fn growth_heard(&self, tenant: u16) -> Option<u32>;
+
     /// Sends and receives hints, and frees heads that a frozen node holds. Never returns.
     async fn run(&self, watcher: Arc<dyn Watcher>);
 }

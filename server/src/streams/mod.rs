@@ -80,7 +80,7 @@ impl Streams {
         };
         let after_commit = Arc::new(move |changes: &Changes, sent_at: Instant| {
             hub.committed(changes, sent_at);
-            writes.wake_held(changes);
+            writes.committed(changes);
             upkeep.note(changes);
             subscriptions.note(changes);
         });

@@ -125,10 +125,7 @@ fn a_producers_batches_are_taken_once_and_in_order() {
     assert_eq!(world.append(text("x").by("p", 4, 3)), Err(Refusal::SeqGap { expected: 2, received: 3 }));
 
     // Its Stream-Seq is stale too, but the repeat is recognised first.
-    assert_eq!(
-        world.append(seq("a").by("p", 4, 0)),
-        Ok(Appended { duplicate: true, added: Usage::default(), ..stored })
-    );
+    assert_eq!(world.append(seq("a").by("p", 4, 0)), Ok(Appended { duplicate: true, ..stored }));
     assert!(world.saved.is_empty());
     assert!(!world.append(text("x").by("another", 0, 0)).unwrap().duplicate);
 }
@@ -162,7 +159,7 @@ fn only_the_request_that_closed_a_stream_may_be_repeated() {
     let closed = world.append(last()).unwrap();
     assert!(closed.closed && closed.tail.point.position == 3);
 
-    assert_eq!(world.append(last()), Ok(Appended { duplicate: true, added: Usage::default(), ..closed }));
+    assert_eq!(world.append(last()), Ok(Appended { duplicate: true, ..closed }));
     assert!(world.append(close()).unwrap().duplicate);
     for (late, producer) in [
         (text("b").by("p", 0, 0), state(0, 1)),

@@ -1,13 +1,13 @@
-//! Tells other nodes which streams have changed.
+//! Tells other nodes which streams have changed, and which tenants have grown.
 //!
 //! NOTIFY is sent after the commit, in a transaction of its own: inside the batch's it would serialise
 //! every commit in the database. Each node also sends a regular heartbeat. Hearing its own proves that
-//! its listener works, and the others' say whether anyone has readers, without which no hint is sent.
+//! its listener works, and the others' say whether anyone has readers, without which no stream is named.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -46,12 +46,13 @@ const LEAST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A payload is the sender's id, a kind, and for `Changed` the stream ids, separated by spaces.
+/// A payload is the sender's id, a kind, and any streams or tenants, separated by spaces.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Hint {
     Heartbeat { has_readers: bool },
     Changed(Vec<StreamId>),
     CheckAll,
+    Grown(Vec<u16>),
 }
 
 impl Hint {
@@ -63,6 +64,9 @@ impl Hint {
             Self::Changed(streams) => streams
                 .iter()
                 .fold(format!("{node:x} changed"), |text, stream| text + &format!(" {stream:x}")),
+            Self::Grown(tenants) => {
+                tenants.iter().fold(format!("{node:x} grown"), |text, tenant| text + &format!(" {tenant:x}"))
+            }
         }
     }
 
@@ -76,6 +80,7 @@ impl Hint {
             "changed" => {
                 Self::Changed(words.map(|id| i64::from_str_radix(id, 16).ok()).collect::<Option<_>>()?)
             }
+            "grown" => Self::Grown(words.map(|id| u16::from_str_radix(id, 16).ok()).collect::<Option<_>>()?),
             _ => return None,
         };
         Some((node, hint))
@@ -84,6 +89,7 @@ impl Hint {
 
 struct Pending {
     streams: HashSet<StreamId>,
+    tenants: HashSet<u16>,
     check_all: bool,
     heartbeat: bool,
     /// Until when some other node is known to have readers.
@@ -97,6 +103,8 @@ pub(super) struct Hints {
     /// Whether this node has lately heard its own heartbeat.
     listening: AtomicBool,
     said_readers: AtomicBool,
+    /// For each hash of a tenant, how often another node has said that it has grown.
+    grown: Box<[AtomicU32]>,
     pending: Mutex<Pending>,
     wake: Notify,
     /// Told when an application has published from SQL.
@@ -107,6 +115,7 @@ impl Hints {
     pub fn new(pool: Arc<Pool>, listen_target: Target) -> Self {
         let pending = Pending {
             streams: HashSet::default(),
+            tenants: HashSet::default(),
             check_all: false,
             heartbeat: false,
             wanted_until: Instant::now(),
@@ -117,6 +126,7 @@ impl Hints {
             node: crate::random::number(),
             listening: AtomicBool::new(false),
             said_readers: AtomicBool::new(false),
+            grown: (0..=u16::MAX).map(|_| AtomicU32::new(0)).collect(),
             pending: Mutex::new(pending),
             wake: Notify::new(),
             published: Notify::new(),
@@ -129,6 +139,7 @@ impl Hints {
         if changed && listening {
             // Until their next heartbeats, nothing is known of the others.
             self.pending.lock().wanted_until = Instant::now() + INTEREST;
+            self.heard_grown(0..=u16::MAX);
         }
         self.listening.store(listening, Relaxed);
         changed
@@ -162,6 +173,21 @@ impl Hints {
         self.wake.notify_one();
     }
 
+    pub fn add_grown(&self, tenants: &[u16]) {
+        self.pending.lock().tenants.extend(tenants);
+        self.wake.notify_one();
+    }
+
+    pub fn heard_grown(&self, tenants: impl IntoIterator<Item = u16>) {
+        for tenant in tenants {
+            self.grown[usize::from(tenant)].fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn times_grown(&self, tenant: u16) -> u32 {
+        self.grown[usize::from(tenant)].load(Relaxed)
+    }
+
     pub fn say_readers_soon(&self) {
         if !self.said_readers.load(Relaxed) {
             self.wake.notify_one();
@@ -175,10 +201,15 @@ impl Hints {
     fn take_pending(&self) -> Vec<Hint> {
         let mut pending = self.pending.lock();
         let streams: Vec<_> = pending.streams.drain().collect();
-        if std::mem::take(&mut pending.check_all) {
-            return vec![Hint::CheckAll];
-        }
-        streams.chunks(STREAMS_PER_HINT).map(|streams| Hint::Changed(streams.to_vec())).collect()
+        let tenants: Vec<_> = pending.tenants.drain().collect();
+        let mut hints = match std::mem::take(&mut pending.check_all) {
+            true => vec![Hint::CheckAll],
+            false => {
+                streams.chunks(STREAMS_PER_HINT).map(|streams| Hint::Changed(streams.to_vec())).collect()
+            }
+        };
+        hints.extend(tenants.chunks(STREAMS_PER_HINT).map(|tenants| Hint::Grown(tenants.to_vec())));
+        hints
     }
 
     pub async fn send_forever(&self, watcher: &dyn Watcher) {
@@ -198,6 +229,11 @@ impl Hints {
             {
                 tracing::debug!(%error, "hints could not be sent");
                 self.pending.lock().check_all = true;
+                for hint in &hints {
+                    if let Hint::Grown(tenants) = hint {
+                        self.add_grown(tenants);
+                    }
+                }
                 sleep(HEARTBEAT / 2).await;
                 continue;
             }
@@ -248,8 +284,8 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn hints_round_trip(node: u64, has_readers: bool, streams in vec(0..i64::MAX, 0..5)) {
-            for hint in [Hint::Heartbeat { has_readers }, Hint::CheckAll, Hint::Changed(streams)] {
+        fn hints_round_trip(node: u64, has_readers: bool, tenants: Vec<u16>, streams in vec(0..i64::MAX, 0..5)) {
+            for hint in [Hint::Heartbeat { has_readers }, Hint::CheckAll, Hint::Changed(streams), Hint::Grown(tenants)] {
                 prop_assert_eq!(Hint::decode(&hint.encode(node)), Some((node, hint)));
             }
         }

@@ -106,6 +106,7 @@ async fn listen(hints: &Hints, watcher: &dyn Watcher) -> Result<Infallible> {
             Some((_, Hint::Changed(streams))) => {
                 streams.into_iter().for_each(|stream| watcher.changed(stream))
             }
+            Some((_, Hint::Grown(tenants))) => hints.heard_grown(tenants),
             Some((_, Hint::CheckAll)) => watcher.check_all(),
             Some((_, Hint::Heartbeat { has_readers: true })) => hints.peer_has_readers(),
             None if notification.payload() == PUBLISHED => hints.published.notify_one(),

@@ -24,6 +24,14 @@ impl Peers for Hints {
         self.is_listening()
     }
 
+    fn announce_growth(&self, tenant: u16) {
+        self.add_grown(&[tenant]);
+    }
+
+    fn growth_heard(&self, tenant: u16) -> Option<u32> {
+        self.is_listening().then(|| self.times_grown(tenant))
+    }
+
     async fn run(&self, watcher: Arc<dyn Watcher>) {
         tokio::join!(
             self.send_forever(&*watcher),

@@ -1,4 +1,4 @@
-//! Holds writes to their tenants' quotas, by counts that the node keeps for a few seconds.
+//! Holds writes to their tenants' quotas, by counts that the node keeps for a while.
 //!
 //! Nothing is stored for a quota, so it adds no row to an append.
 
@@ -8,9 +8,9 @@ use bytesize::ByteSize;
 use quick_cache::{Weighter, sync::Cache};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::tenant::{Count, RENEW_AFTER, RENEWAL_TIME, Tenant};
+use super::tenant::{Age, Count, RENEW_AFTER, RENEWAL_TIME, Tenant};
 use crate::{
-    model::{Outcome, Quota, Refusal, Resource, StreamPath, Usage},
+    model::{Changes, Outcome, Quota, Refusal, Resource, StreamPath, Usage},
     streams::{
         budget::Budget,
         failure::{Failure, patiently},
@@ -67,10 +67,10 @@ impl Quotas {
     ) -> Result<Outcome, Failure> {
         let arrived_at = Instant::now();
         for tenant in tenants {
-            match tenant.last_count().filter(|count| count.is_usable(arrived_at)) {
-                Some(count) if count.renew_at() <= arrived_at => self.renew(tenant),
-                Some(_) => {}
-                None => {
+            match tenant.age(arrived_at, self.heard_of(tenant)) {
+                Age::Fresh => {}
+                Age::Due => self.renew(tenant),
+                Age::TooOld => {
                     let since = arrived_at.checked_sub(RENEW_AFTER).unwrap_or(arrived_at);
                     Box::pin(self.in_time(self.count_since(tenant, since))).await?;
                 }
@@ -79,7 +79,7 @@ impl Quotas {
         let reserved = Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted)));
         let result = submit(reserved.iter().map(|it| it.left).fold(Usage::UNLIMITED, Usage::least)).await;
         if !matches!(result, Err(Failure::Refused(Refusal::OverQuota(_)))) {
-            return record(tenants, result);
+            return result;
         }
         drop(reserved);
 
@@ -94,7 +94,27 @@ impl Quotas {
         }));
         let (_turns, _reserved) =
             (turns.await?, Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted))));
-        record(tenants, submit(tenants.iter().map(|it| it.left()).fold(Usage::UNLIMITED, Usage::least)).await)
+        match submit(tenants.iter().map(|it| it.left()).fold(Usage::UNLIMITED, Usage::least)).await {
+            Err(Failure::Refused(Refusal::OverQuota(resource))) => Err(refusal(tenants, resource)),
+            result => result,
+        }
+    }
+
+    /// Counts all that a commit has added, also messages from SQL and writes whose clients have left.
+    pub fn note(&self, changes: &Changes) {
+        for change in changes.streams.iter().filter(|change| change.growth() != Usage::default()) {
+            for tenant in self.tenants_of(&change.head.spec.path) {
+                if tenant.add(change.growth())
+                    && let Some(peers) = self.node.store.peers()
+                {
+                    peers.announce_growth(tenant.hash);
+                }
+            }
+        }
+    }
+
+    fn heard_of(&self, tenant: &Tenant) -> Option<u32> {
+        self.node.store.peers().map_or(Some(0), |peers| peers.growth_heard(tenant.hash))
     }
 
     async fn in_time<T>(&self, waiting: impl Future<Output = T>) -> Result<T, Failure> {
@@ -127,10 +147,10 @@ impl Quotas {
             sleep_until(time).await;
         }
         let place = self.counts_at_once.take(1).await;
-        let (began_at, added_before, ranges) =
-            (Instant::now(), tenant.added(), Quota::ranges_of(&tenant.path));
+        let (began_at, added_before, heard) = (Instant::now(), tenant.added(), self.heard_of(&tenant));
+        let ranges = Quota::ranges_of(&tenant.path);
         match patiently(wait, || self.node.store.usage(&ranges)).await {
-            Ok(usage) => tenant.counted(Count::new(usage, began_at, began_at.elapsed()), added_before),
+            Ok(usage) => tenant.counted(Count::new(usage, began_at, began_at.elapsed(), heard), added_before),
             Err(failure) => {
                 tracing::warn!(%failure, tenant = &*tenant.path, "writes are waiting for a quota's usage to be counted");
                 drop(place);
@@ -138,18 +158,6 @@ impl Quotas {
             }
         }
     }
-}
-
-/// Notes what a write has added, or says which quota it met.
-fn record(tenants: &[Arc<Tenant>], result: Result<Outcome, Failure>) -> Result<Outcome, Failure> {
-    let added = match &result {
-        Err(Failure::Refused(Refusal::OverQuota(resource))) => return Err(refusal(tenants, *resource)),
-        Ok(Outcome::Created { head, new: true }) => head.usage_when_new(),
-        Ok(Outcome::Appended(appended)) => appended.added,
-        _ => return result,
-    };
-    tenants.iter().for_each(|tenant| tenant.add(added));
-    result
 }
 
 /// Names the tenant that has least of the resource left.

@@ -189,7 +189,12 @@ impl Writes {
         &self.signals[self.hasher.hash_one((path, producer)) as usize % self.signals.len()]
     }
 
-    pub(in crate::streams) fn wake_held(&self, changes: &Changes) {
+    pub(in crate::streams) fn committed(&self, changes: &Changes) {
+        self.quotas.note(changes);
+        self.wake_held(changes);
+    }
+
+    fn wake_held(&self, changes: &Changes) {
         if self.held.used() == 0 {
             return;
         }

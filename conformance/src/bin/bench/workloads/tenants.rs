@@ -16,6 +16,8 @@ use crate::streams::{Shape, Streams};
 
 const STREAMS_PER_TENANT: usize = 100;
 const QUOTAS: &str = "quotas = [{ each = 'u/*', max_streams = 1000, max_bytes = '1TiB' }]";
+/// A tenant that is past half of its quota is counted far more often.
+const TIGHT_QUOTAS: &str = "quotas = [{ each = 'u/*', max_streams = 150, max_bytes = '1TiB' }]";
 const FIRST: &str = "u/t-0/0";
 
 /// Copies the one stream, which is open, so that each count must look for its last row.
@@ -64,10 +66,11 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     let mut set = Streams::create_at(server, Shape::plain(active, connections), "u/t".into()).await?;
     let name = format!("quotas: appends, {connections} connections, {}", counted(active, "active tenant"));
     for _ in 0..bench.rounds {
-        for (case, config) in [("off", ""), ("on", QUOTAS)] {
+        for (case, config) in [("off", ""), ("on", QUOTAS), ("on, and all past half of theirs", TIGHT_QUOTAS)]
+        {
             set.server.reconfigure(config).await;
             bench.settle().await;
-            // Long enough for every tenant to be counted again.
+            // Long enough for such a tenant to be counted again.
             let load = saturate(&mut set, connections, bench.window * 4).await?;
             let row = Row::new(&name, case, Unit::PerSecond).against("off").reach(Reach::AtLeastTimes(0.9));
             bench.report.record_with(row, load.per_second, &load.cpu);
