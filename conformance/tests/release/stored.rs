@@ -14,23 +14,27 @@ on_each_store!(format_1_reads_as_it_did_and_takes_writes);
 async fn format_1_reads_as_it_did_and_takes_writes(setup: Setup) {
     let snapshot = Snapshot::new("format-1", setup);
     let (server, _directory) = snapshot.open().await;
+    reads_as_it_did_and_takes_writes(&snapshot, &server).await;
+}
+
+pub async fn reads_as_it_did_and_takes_writes(snapshot: &Snapshot, server: &Deployment) {
     let exchanges = snapshot.exchanges();
     assert!(exchanges.len() > 70);
     for released in exchanges {
-        assert_eq!(Exchange::with(&server, &released.method, &released.target).await, released);
+        assert_eq!(Exchange::with(server, &released.method, &released.target).await, released);
     }
     // The subscription's wake is new, and so is the published message.
-    let new_rows = if setup == Setup::Postgres { 2 } else { 1 };
+    let new_rows = if snapshot.setup == Setup::Postgres { 2 } else { 1 };
     eventually("the released data is packed", async || server.rows("chunks").await <= new_rows).await;
     for released in snapshot.exchanges() {
-        assert_eq!(Exchange::with(&server, &released.method, &released.target).await, released);
+        assert_eq!(Exchange::with(server, &released.method, &released.target).await, released);
     }
-    if setup == Setup::Postgres {
+    if snapshot.setup == Setup::Postgres {
         assert_eq!(server.stream("published", JSON).messages().await, [json!({ "waiting": true })]);
     }
-    producers_go_on(&server).await;
-    streams_go_on(&server).await;
-    the_subscription_goes_on(&server).await;
+    producers_go_on(server).await;
+    streams_go_on(server).await;
+    the_subscription_goes_on(server).await;
 }
 
 /// Two nodes of format 1 that freed the same stream could leave some of its rows behind.

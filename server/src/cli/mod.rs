@@ -3,6 +3,7 @@
 mod archive;
 mod check_config;
 mod client;
+mod copy;
 mod serve;
 mod token;
 
@@ -30,6 +31,8 @@ enum Command {
     Client(Box<client::Command>),
     /// Bring the database's schema up to date, for servers whose role may not change it
     Migrate(StoreFlags),
+    /// Copy all that a stopped server keeps in SQLite to PostgreSQL
+    Copy(copy::Arguments),
     /// Look after the bucket that holds old data
     #[command(subcommand)]
     Archive(archive::Command),
@@ -60,6 +63,7 @@ async fn run(command: Command) -> ExitCode {
         Command::Serve(flags) => serve::serve(*flags).await,
         Command::Client(command) => return command.run().await,
         Command::Migrate(flags) => serve::migrate(flags).await,
+        Command::Copy(arguments) => copy::run(arguments).await,
         Command::Archive(command) => archive::run(command).await,
         Command::CheckConfig(arguments) => check_config::run(&arguments),
         Command::Token(arguments) => token::run(arguments),

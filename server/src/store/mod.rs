@@ -4,6 +4,7 @@ mod bucket;
 mod columns;
 #[cfg(test)]
 mod contract;
+mod copy;
 mod error;
 mod objects;
 mod outbox;
@@ -22,6 +23,7 @@ use std::{ops::Range, sync::Arc};
 use async_trait::async_trait;
 pub use bucket::{Bucket, BucketError};
 pub use columns::{NewRows, Snapshot};
+pub use copy::{Progress, copy};
 pub use error::{OpenError, Result, StoreError};
 pub use objects::Objects;
 pub use outbox::{Outbox, PublishLimits, Published, Waiting};

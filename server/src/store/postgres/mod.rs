@@ -5,6 +5,7 @@
 
 mod connect;
 mod hints;
+mod import;
 mod listener;
 mod objects;
 mod outbox;
@@ -26,4 +27,5 @@ mod url;
 mod watchdog;
 mod writer;
 
+pub(super) use import::Import;
 pub use shared::{Postgres, Settings};

@@ -1,5 +1,6 @@
 //! The embedded store: one node, and one SQLite file in a locked directory.
 
+mod export;
 mod objects;
 mod open;
 mod queue;
@@ -12,4 +13,5 @@ mod upkeep;
 mod windows;
 mod writer;
 
+pub(super) use export::Export;
 pub use shared::Sqlite;

@@ -16,6 +16,7 @@ use sqlx::{
 use super::{shared::Sqlite, windows::Windows};
 use crate::store::{OpenError, schema::Schema};
 
+pub(super) const FILE: &str = "tailwater.db";
 const READERS: u32 = 4;
 
 impl Sqlite {
@@ -32,7 +33,7 @@ impl Sqlite {
         let (directory, lock) = locking.await.map_err(|error| OpenError(error.to_string()))??;
 
         let options = SqliteConnectOptions::new()
-            .filename(directory.join("tailwater.db"))
+            .filename(directory.join(FILE))
             .synchronous(SqliteSynchronous::Full)
             // Without this, macOS acknowledges a flush that is still in the drive's cache.
             .pragma("fullfsync", "on")

@@ -1,0 +1,88 @@
+//! The source of a copy.
+
+use std::path::Path;
+
+use futures_util::{Stream, StreamExt};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
+
+use super::{open::FILE, shared::Sqlite};
+use crate::{
+    model::decompress,
+    store::{
+        OpenError, Store,
+        copy::{Row, Shape, Table, Value},
+    },
+};
+
+pub struct Export {
+    /// Its lock keeps a server from starting meanwhile.
+    store: Sqlite,
+    connection: SqliteConnection,
+}
+
+impl Export {
+    /// Brings the schema up to date, as a server would.
+    pub async fn open(directory: &Path) -> Result<Self, OpenError> {
+        if let Err(error) = tokio::fs::metadata(directory.join(FILE)).await {
+            return Err(OpenError(format!("cannot find {FILE} in {}: {error}", directory.display())));
+        }
+        let store = Sqlite::open(directory, 0).await?;
+        // A row can be as large as an append, so few are read ahead.
+        let connection = (*store.readers.connect_options()).clone().row_buffer_size(8).connect().await?;
+        Ok(Self { store, connection })
+    }
+
+    pub async fn count(&mut self, table: &'static str) -> Result<u64, OpenError> {
+        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
+        Ok(query.fetch_one(&mut self.connection).await?)
+    }
+
+    pub async fn columns(&mut self, table: &Table) -> Result<Vec<String>, OpenError> {
+        let query = sqlx::query_scalar("SELECT name FROM pragma_table_info($1)").bind(table.name);
+        Ok(query.fetch_all(&mut self.connection).await?)
+    }
+
+    /// All of them, in the order of their keys.
+    pub fn rows<'a>(&'a mut self, shape: &'a Shape) -> impl Stream<Item = Result<Row, OpenError>> + 'a {
+        let Table { name, key } = shape.table;
+        let sql = format!("SELECT {} FROM {name} ORDER BY {}", shape.names(), key.join(", "));
+        let rows = sqlx::query(AssertSqlSafe(sql)).fetch(&mut self.connection).fuse();
+        rows.map(move |row| {
+            let row = shape.decode(&row?)?;
+            if *name == "segments" { unpacked(row) } else { Ok(row) }
+        })
+    }
+
+    pub async fn close(self) {
+        self.connection.close().await.ok();
+        self.store.close().await;
+    }
+}
+
+/// Only this store compresses a segment's columns itself.
+fn unpacked(mut segment: Row) -> Result<Row, OpenError> {
+    let stream = segment.first().and_then(Value::int).unwrap_or_default();
+    for value in &mut segment {
+        if let Value::Bytes(Some(bytes)) = value {
+            let damaged = |_| OpenError(format!("a segment of the stream with id {stream} is damaged"));
+            *bytes = decompress(bytes).map_err(damaged)?;
+        }
+    }
+    Ok(segment)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::copy::TABLES;
+
+    #[tokio::test]
+    async fn a_copy_knows_every_table() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Sqlite::open(directory.path(), 0).await.unwrap();
+        let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name";
+        let mut tables: Vec<String> = sqlx::query_scalar(sql).fetch_all(&store.readers).await.unwrap();
+        tables.retain(|name| TABLES.iter().all(|table| table.name != name));
+        assert_eq!(tables, ["migrations", "segment_bytes"]);
+    }
+}
