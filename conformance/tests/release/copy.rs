@@ -147,6 +147,25 @@ async fn a_row_that_is_not_stored_as_it_was_sent_fails_the_copy() {
 }
 
 #[tokio::test]
+async fn a_damaged_segment_is_named_and_the_rest_can_be_copied_without_it() {
+    let mut source = Deployment::with_config(Setup::Sqlite, "packing.after = '0s'").await;
+    source.create("broken", TEXT).await.post("old").header("stream-closed", true).await.expect(204);
+    eventually("it is packed", async || source.rows("segments").await == 1).await;
+    source.nodes[0].stop().await;
+    source.execute("UPDATE tailwater.segments SET data = x'00'").await;
+    let database = Database::fresh().await;
+    let complaint = copy(source.node(0).data_dir(), &database).await.unwrap_err();
+    assert!(complaint.contains(r#"a segment of "broken" is damaged"#), "{complaint}");
+
+    source.nodes[0].restart().await;
+    source.stream("broken", TEXT).delete().await.expect(204);
+    eventually("it is freed", async || source.rows("segments").await == 0).await;
+    source.nodes[0].stop().await;
+    copy(source.node(0).data_dir(), &database).await.unwrap();
+    assert_eq!(database.count("SELECT count(*) FROM tailwater.streams").await, 0);
+}
+
+#[tokio::test]
 async fn a_source_or_target_that_is_in_use_or_wrong_is_refused_and_left_alone() {
     let (mut source, database) = (stopped_with_a_stream("log", "copied").await, Database::fresh().await);
     let (directory, empty) = (source.node(0).data_dir(), tempfile::tempdir().unwrap());

@@ -108,7 +108,7 @@ async fn claim(connection: &mut PgConnection) -> Result<(), OpenError> {
     let (has_nodes, has_streams): (bool, bool) =
         sqlx::query_as(include_str!("sql/is_in_use.sql")).fetch_one(&mut *transaction).await?;
     if has_nodes {
-        return Err(OpenError("a node or another copy is connected to it; stop that first".into()));
+        return Err(OpenError("a node or another copy is connected to it; stop that first, and have any pooler close its idle connections".into()));
     }
     if !is_resumed {
         if has_streams {

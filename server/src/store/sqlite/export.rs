@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::{open::FILE, shared::Sqlite};
 use crate::{
-    model::decompress,
+    model::{Damaged, decompress},
     store::{
         OpenError, Store,
         copy::{Row, Shape, Table, Value},
@@ -46,10 +46,18 @@ impl Export {
     pub fn rows<'a>(&'a mut self, shape: &'a Shape) -> impl Stream<Item = Result<Row, OpenError>> + 'a {
         let Table { name, key } = shape.table;
         let sql = format!("SELECT {} FROM {name} ORDER BY {}", shape.names(), key.join(", "));
-        let rows = sqlx::query(AssertSqlSafe(sql)).fetch(&mut self.connection).fuse();
-        rows.map(move |row| {
-            let row = shape.decode(&row?)?;
-            if *name == "segments" { unpacked(row) } else { Ok(row) }
+        let store = &self.store;
+        sqlx::query(AssertSqlSafe(sql)).fetch(&mut self.connection).fuse().then(move |row| async move {
+            let mut row = shape.decode(&row?)?;
+            if *name == "segments" && unpack(&mut row).is_err() {
+                let stream = row.first().and_then(Value::int).unwrap_or_default();
+                let path = store.path_of(stream).await.ok().flatten();
+                let name = path.map_or("a deleted stream".to_owned(), |path| format!("{:?}", path.as_str()));
+                return Err(OpenError(format!(
+                    "a segment of {name} is damaged; have the server delete and free that stream"
+                )));
+            }
+            Ok(row)
         })
     }
 
@@ -60,15 +68,13 @@ impl Export {
 }
 
 /// Only this store compresses a segment's columns itself.
-fn unpacked(mut segment: Row) -> Result<Row, OpenError> {
-    let stream = segment.first().and_then(Value::int).unwrap_or_default();
-    for value in &mut segment {
+fn unpack(segment: &mut Row) -> Result<(), Damaged> {
+    for value in segment {
         if let Value::Bytes(Some(bytes)) = value {
-            let damaged = |_| OpenError(format!("a segment of the stream with id {stream} is damaged"));
-            *bytes = decompress(bytes).map_err(damaged)?;
+            *bytes = decompress(bytes)?;
         }
     }
-    Ok(segment)
+    Ok(())
 }
 
 #[cfg(test)]

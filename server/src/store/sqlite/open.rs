@@ -74,7 +74,7 @@ fn lock(directory: &Path) -> Result<File, OpenError> {
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(OpenError(
-            "it is locked, in use by another tailwater server; several nodes need --database-url".into(),
+            "it is locked, in use by another tailwater server; stop that first, or give several nodes --database-url".into(),
         )),
         Err(TryLockError::Error(error)) => Err(OpenError(error.to_string())),
     }
