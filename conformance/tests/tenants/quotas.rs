@@ -74,6 +74,18 @@ async fn writes_that_arrive_together_do_not_each_get_all_the_room(setup: Setup) 
         assert!(replies.iter().all(|reply| matches!(reply.status, 201 | 402)), "{replies:?}");
         assert_eq!(usage(&server, tenant).await, expected);
     }
+
+    // Many to each of several streams fill the quota exactly: none passes it, and none is refused while there is room.
+    let mut server = server;
+    server.restart_with("quotas = [{ each = 'u/*', max_bytes = 100 }]").await;
+    let paths = Vec::from_iter((0..4).map(|number| format!("u/6/{number}")));
+    for path in &paths {
+        server.create(path, TEXT).await;
+    }
+    let append = |path: &String| server.stream(path, TEXT).post("xx").into_future();
+    let replies = futures_util::future::join_all(paths.iter().cycle().take(200).map(append)).await;
+    let count = |status| replies.iter().filter(|reply| reply.status == status).count();
+    assert_eq!((count(204), count(402), usage(&server, "u/6").await), (50, 150, (4, 100)));
 }
 
 /// Gives up well before the minute after which a node counts a tenant without a reason.

@@ -171,7 +171,7 @@ impl From<Refusal> for ApiError {
             }
             Refusal::NeedsDurable(_) => error(ErrorCode::INVALID_HEADER),
             Refusal::KeyConflict => error(ErrorCode::IDEMPOTENCY_CONFLICT),
-            Refusal::OverQuota(_) => error(ErrorCode::QUOTA_EXCEEDED),
+            Refusal::OverQuota(..) => error(ErrorCode::QUOTA_EXCEEDED),
             Refusal::InvalidPath(_) | Refusal::PathTooLong { .. } => error(ErrorCode::INVALID_PATH),
             Refusal::InvalidJson(_) | Refusal::JsonTooDeep { .. } => error(ErrorCode::INVALID_JSON),
             Refusal::EmptyArray => error(ErrorCode::EMPTY_BODY),

@@ -1,6 +1,6 @@
 //! What streams take up, and the quotas that bound it.
 
-use std::ops::{Add, Range, Sub};
+use std::ops::{Add, Index, IndexMut, Range, Sub};
 
 use super::{Batch, Glob, Refusal, StreamPath};
 
@@ -12,8 +12,6 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub const UNLIMITED: Self = Self { streams: i64::MAX, bytes: i64::MAX };
-
     fn each(self, other: Self, combine: fn(i64, i64) -> i64) -> Self {
         Self { streams: combine(self.streams, other.streams), bytes: combine(self.bytes, other.bytes) }
     }
@@ -22,13 +20,28 @@ impl Usage {
         self.each(other, i64::min)
     }
 
-    pub fn most(self, other: Self) -> Self {
-        self.each(other, i64::max)
+    /// Each figure that fits in `room`, and zero for one that does not.
+    pub fn fitting(self, room: Self) -> Self {
+        self.each(room, |wanted, room| if wanted <= room { wanted } else { 0 })
     }
 
     /// Whether either figure is more than one of so many parts of its limit.
     pub fn is_over_part_of(self, max: Self, parts: i64) -> bool {
         self.streams > max.streams / parts || self.bytes > max.bytes / parts
+    }
+}
+
+impl Index<Resource> for Usage {
+    type Output = i64;
+
+    fn index(&self, resource: Resource) -> &i64 {
+        if resource == Resource::Streams { &self.streams } else { &self.bytes }
+    }
+}
+
+impl IndexMut<Resource> for Usage {
+    fn index_mut(&mut self, resource: Resource) -> &mut i64 {
+        if resource == Resource::Streams { &mut self.streams } else { &mut self.bytes }
     }
 }
 
@@ -81,19 +94,19 @@ impl Quota {
 }
 
 impl Batch<'_> {
-    /// What the quotas of a path have left. Without this it has no quota. Of several estimates, the kindest counts.
-    pub fn load_quota(&mut self, path: StreamPath, left: Usage) {
-        self.quota_left.entry(path).and_modify(|known| *known = known.most(left)).or_insert(left);
+    /// Adds room that a write to the path has reserved. Without any call, the path has no quota.
+    pub fn load_quota(&mut self, path: StreamPath, room: Usage) {
+        self.quota_left.entry(path).and_modify(|left| *left = *left + room).or_insert(room);
     }
 }
 
-/// Takes `wanted` from what is left. A write that adds nothing passes even if less than nothing is.
+/// Takes `wanted` from what is left.
 pub(super) fn take(left: Option<&mut Usage>, wanted: Usage) -> Result<(), Refusal> {
     let Some(left) = left else { return Ok(()) };
-    if wanted.streams > left.streams.max(0) {
-        return Err(Refusal::OverQuota(Resource::Streams));
-    } else if wanted.bytes > left.bytes.max(0) {
-        return Err(Refusal::OverQuota(Resource::Bytes));
+    if wanted.streams > left.streams {
+        return Err(Refusal::OverQuota(Resource::Streams, wanted.streams));
+    } else if wanted.bytes > left.bytes {
+        return Err(Refusal::OverQuota(Resource::Bytes, wanted.bytes));
     }
     *left = *left - wanted;
     Ok(())

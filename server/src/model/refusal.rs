@@ -40,8 +40,9 @@ pub enum Refusal {
         "the Idempotency-Key was used before with another body, or with other headers; nothing was stored"
     )]
     KeyConflict,
+    /// With how much of it the write needs.
     #[error("a quota has been reached")]
-    OverQuota(Resource),
+    OverQuota(Resource, i64),
 
     #[error("{0}")]
     InvalidPath(&'static str),

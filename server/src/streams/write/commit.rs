@@ -183,7 +183,7 @@ impl Committer {
 
     async fn decide(&mut self, jobs: &[Job], state: State) -> Result<(Vec<Verdict>, Changes), StoreError> {
         let quotas =
-            Vec::from_iter(jobs.iter().filter_map(|job| job.quota_left.map(|left| (job.path.clone(), left))));
+            Vec::from_iter(jobs.iter().filter_map(|job| job.quota_room.map(|room| (job.path.clone(), room))));
         if jobs.iter().all(|job| job.op.len() < LARGE_WRITE) {
             let ops: Vec<_> = jobs.iter().map(|job| (&job.path, &job.op)).collect();
             return Ok(decide(&self.node, state, quotas, &ops));
@@ -298,7 +298,7 @@ fn decide(
     state.heads.into_iter().for_each(|(path, head)| batch.load(path, head));
     state.producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));
     state.keys.into_iter().for_each(|(stream, used)| batch.load_key(stream, used));
-    quotas.into_iter().for_each(|(path, left)| batch.load_quota(path, left));
+    quotas.into_iter().for_each(|(path, room)| batch.load_quota(path, room));
     let verdicts = batch.decide_all(ops);
     let mut changes = batch.finish();
 

@@ -155,7 +155,7 @@ mod tests {
             path: path("free"),
             op: Op::Delete,
             also_needs: Vec::new(),
-            quota_left: None,
+            quota_room: None,
             deadline: Instant::now(),
             reply: oneshot::channel().0,
             _memory: None,

@@ -24,8 +24,8 @@ pub struct Job {
     pub op: Op,
     /// The sources that a fork, or the end of one, must also change.
     pub also_needs: Vec<StreamPath>,
-    /// What the stream's quotas have left, if it has any.
-    pub quota_left: Option<Usage>,
+    /// The room that it has reserved, if the stream has a quota.
+    pub quota_room: Option<Usage>,
     pub deadline: Instant,
     pub reply: oneshot::Sender<Result<Outcome, Failure>>,
     /// The memory of the body, which stays taken even if the client has gone.

@@ -2,11 +2,11 @@
 //!
 //! Nothing is stored for a quota, so it adds no row to an append.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use quick_cache::{Weighter, sync::Cache};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::tenant::{Age, Count, RENEW_AFTER, RENEWAL_TIME, Tenant};
 use crate::{
@@ -24,7 +24,7 @@ const CACHE_BYTES: u64 = 32 << 20;
 
 pub(super) struct Quotas {
     node: Arc<Node>,
-    tenants: Cache<Arc<str>, Arc<Tenant>, ByLength>,
+    tenants: Cache<String, Arc<Tenant>, ByLength>,
     /// Leaves connections to reads, also when every tenant is counted at once after a start.
     counts_at_once: Budget,
 }
@@ -32,9 +32,9 @@ pub(super) struct Quotas {
 #[derive(Clone)]
 struct ByLength;
 
-impl Weighter<Arc<str>, Arc<Tenant>> for ByLength {
-    fn weight(&self, path: &Arc<str>, _: &Arc<Tenant>) -> u64 {
-        (path.len() + size_of::<Tenant>() + 256) as u64
+impl Weighter<String, Arc<Tenant>> for ByLength {
+    fn weight(&self, path: &String, _: &Arc<Tenant>) -> u64 {
+        (2 * path.len() + size_of::<Tenant>() + 256) as u64
     }
 }
 
@@ -49,54 +49,54 @@ impl Quotas {
 
     pub fn tenants_of(&self, path: &StreamPath) -> Vec<Arc<Tenant>> {
         let tenant = |(path, quota): (&str, &Quota)| {
-            self.tenants.get(path).unwrap_or_else(|| {
-                let tenant = Arc::new(Tenant::new(path.into(), quota.max));
-                self.tenants.insert(tenant.path.clone(), tenant.clone());
-                tenant
-            })
+            let new = || Ok::<_, Infallible>(Arc::new(Tenant::new(path.into(), quota.max)));
+            let Ok(tenant) = self.tenants.get_or_insert_with(path, new);
+            tenant
         };
         Quota::for_path(&self.node.config.quotas, path).into_iter().map(tenant).collect()
     }
 
-    /// Tries a write that may add as much as `wanted`. `submit` is told how much the quotas have left.
+    /// Tries a write that is expected to add `wanted`. `submit` is told how much it may add.
     pub async fn write<F: Future<Output = Result<Outcome, Failure>>>(
         self: &Arc<Self>,
         tenants: &[Arc<Tenant>],
-        wanted: Usage,
+        mut wanted: Usage,
         submit: impl Fn(Usage) -> F,
     ) -> Result<Outcome, Failure> {
         let arrived_at = Instant::now();
+        let deadline = arrived_at + self.node.config.database_wait;
         for tenant in tenants {
             match tenant.age(arrived_at, self.heard_of(tenant)) {
                 Age::Fresh => {}
                 Age::Due => self.renew(tenant),
                 Age::TooOld => {
                     let since = arrived_at.checked_sub(RENEW_AFTER).unwrap_or(arrived_at);
-                    Box::pin(self.in_time(self.count_since(tenant, since))).await?;
+                    Box::pin(self.count_since(tenant, since, deadline)).await?;
                 }
             }
         }
-        let reserved = Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted)));
-        let result = submit(reserved.iter().map(|it| it.left).fold(Usage::UNLIMITED, Usage::least)).await;
-        if !matches!(result, Err(Failure::Refused(Refusal::OverQuota(_)))) {
-            return result;
-        }
-        drop(reserved);
-
-        // A refusal must rest on what is committed, and not on an estimate.
-        let turns = Box::pin(self.in_time(async {
-            let mut turns = Vec::new();
-            for tenant in tenants {
-                self.count_since(tenant, arrived_at).await;
-                turns.push(tenant.retrying.lock().await);
+        // What was stored at some time between the request's arrival and its last try. A refusal rests on that alone.
+        let mut stored: Vec<(&Tenant, Usage)> = Vec::new();
+        loop {
+            let tried_at = Instant::now();
+            let reserved = Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted)));
+            let (resource, needed) =
+                match submit(reserved.iter().map(|it| it.amount).fold(wanted, Usage::least)).await {
+                    Err(Failure::Refused(Refusal::OverQuota(resource, needed))) => (resource, needed),
+                    result => return result,
+                };
+            drop(reserved);
+            if let Some((tenant, usage)) =
+                stored.iter().find(|(tenant, usage)| needed > (tenant.max - *usage)[resource])
+            {
+                return Err(refusal(tenant, resource, usage[resource]));
             }
-            turns
-        }));
-        let (_turns, _reserved) =
-            (turns.await?, Vec::from_iter(tenants.iter().map(|tenant| tenant.reserve(wanted))));
-        match submit(tenants.iter().map(|it| it.left()).fold(Usage::UNLIMITED, Usage::least)).await {
-            Err(Failure::Refused(Refusal::OverQuota(resource))) => Err(refusal(tenants, resource)),
-            result => result,
+            // The estimate may have been wrong, or other writes may have held room that they did not use.
+            wanted[resource] = needed;
+            stored.clear();
+            for tenant in tenants {
+                stored.push((tenant, Box::pin(self.count_since(tenant, tried_at, deadline)).await?));
+            }
         }
     }
 
@@ -117,22 +117,28 @@ impl Quotas {
         self.node.store.peers().map_or(Some(0), |peers| peers.growth_heard(tenant.hash))
     }
 
-    async fn in_time<T>(&self, waiting: impl Future<Output = T>) -> Result<T, Failure> {
-        timeout(self.node.config.database_wait, waiting).await.map_err(|_| Failure::Unavailable)
-    }
-
     fn renew(self: &Arc<Self>, tenant: &Arc<Tenant>) {
         if let Ok(turn) = tenant.counting.clone().try_lock_owned() {
             self.node.spawn(self.clone().count(tenant.clone(), turn));
         }
     }
 
-    /// Returns once there is a count that began at `since` or later. Requests that wait together share one.
-    async fn count_since(self: &Arc<Self>, tenant: &Arc<Tenant>, since: Instant) {
-        let is_counted = || tenant.last_count().is_some_and(|count| count.began_at >= since);
-        while !is_counted() {
-            let turn = tenant.counting.clone().lock_owned().await;
-            if !is_counted() {
+    /// The result of a count that began at `since` or later. Requests that wait together share one.
+    async fn count_since(
+        self: &Arc<Self>,
+        tenant: &Arc<Tenant>,
+        since: Instant,
+        deadline: Instant,
+    ) -> Result<Usage, Failure> {
+        let counted = || tenant.last_count().filter(|count| count.began_at >= since);
+        loop {
+            if let Some(count) = counted() {
+                return Ok(count.usage);
+            }
+            let turn = timeout_at(deadline, tenant.counting.clone().lock_owned())
+                .await
+                .map_err(|_| Failure::Unavailable)?;
+            if counted().is_none() {
                 self.node.spawn(self.clone().count(tenant.clone(), turn));
             }
         }
@@ -160,19 +166,14 @@ impl Quotas {
     }
 }
 
-/// Names the tenant that has least of the resource left.
-fn refusal(tenants: &[Arc<Tenant>], resource: Resource) -> Failure {
-    let of = |usage: Usage| if resource == Resource::Streams { usage.streams } else { usage.bytes };
-    let Some(tenant) = tenants.iter().min_by_key(|tenant| of(tenant.left())) else {
-        return Failure::Unavailable;
-    };
-    let (path, max, used) = (&tenant.path, of(tenant.max), of(tenant.max - tenant.left()));
+fn refusal(tenant: &Tenant, resource: Resource, used: i64) -> Failure {
+    let (path, max) = (&tenant.path, tenant.max[resource]);
     Failure::OverQuota(match resource {
         Resource::Streams => format!("{path:?} has {used} streams, and its quota is {max}"),
         Resource::Bytes => format!(
             "this write would take {path:?} past its quota of {}, of which {} is used",
             ByteSize(max as u64),
-            ByteSize(used.max(0) as u64)
+            ByteSize(used as u64)
         ),
     })
 }

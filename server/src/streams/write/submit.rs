@@ -90,7 +90,7 @@ impl Writes {
         }
         let may_create = !matches!(&op, Op::Append(append) if append.create.is_none());
         let wanted = Usage { streams: may_create.into(), bytes: op.len() as i64 };
-        let submit = |left| self.enqueue(path, op.clone(), Some(left), memory.clone());
+        let submit = |room| self.enqueue(path, op.clone(), Some(room), memory.clone());
         Box::pin(self.quotas.write(&tenants, wanted, submit)).await
     }
 
@@ -98,7 +98,7 @@ impl Writes {
         &self,
         path: &StreamPath,
         op: Op,
-        quota_left: Option<Usage>,
+        quota_room: Option<Usage>,
         memory: Option<Arc<Permit>>,
     ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
         let queue = match op.len() {
@@ -112,7 +112,7 @@ impl Writes {
             path,
             op,
             also_needs,
-            quota_left,
+            quota_room,
             deadline,
             reply,
             _memory: memory,

@@ -23,15 +23,13 @@ const REST_AFTER_COUNT: u32 = 10;
 const LONGEST_PER_STREAM: Duration = Duration::from_micros(10);
 
 pub(super) struct Tenant {
-    pub path: Arc<str>,
+    pub path: String,
     /// Its name in hints.
     pub hash: u16,
     pub max: Usage,
     known: Mutex<Known>,
     /// Held for the length of a count.
     pub counting: Arc<tokio::sync::Mutex<()>>,
-    /// Held by a write that is tried again near the limit, so that such writes do not all get the same room.
-    pub retrying: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -77,9 +75,7 @@ impl Count {
 /// Room that a write may take. Other writes get it back when this is dropped.
 pub(super) struct Reservation<'a> {
     tenant: &'a Tenant,
-    amount: Usage,
-    /// Before it, and after those that were made earlier.
-    pub left: Usage,
+    pub amount: Usage,
 }
 
 impl Drop for Reservation<'_> {
@@ -90,9 +86,9 @@ impl Drop for Reservation<'_> {
 }
 
 impl Tenant {
-    pub fn new(path: Arc<str>, max: Usage) -> Self {
-        let (known, counting, retrying) = Default::default();
-        Self { hash: crc32fast::hash(path.as_bytes()) as u16, path, max, known, counting, retrying }
+    pub fn new(path: String, max: Usage) -> Self {
+        let (known, counting) = Default::default();
+        Self { hash: crc32fast::hash(path.as_bytes()) as u16, path, max, known, counting }
     }
 
     pub fn last_count(&self) -> Option<Count> {
@@ -133,18 +129,12 @@ impl Tenant {
         (known.last_count, known.added) = (Some(count), known.added - added_before);
     }
 
-    /// Leaves out writes that are under way, which may yet add nothing.
-    pub fn left(&self) -> Usage {
-        self.max - self.known.lock().used()
-    }
-
-    /// Reserves as much of `wanted` as is left.
+    /// Never a part of what is wanted, which would be of no use and keep smaller writes out.
     pub fn reserve(&self, wanted: Usage) -> Reservation<'_> {
         let mut known = self.known.lock();
-        let left = self.max - known.used() - known.reserved;
-        let amount = wanted.least(left).most(Usage::default());
+        let amount = wanted.fitting(self.max - known.used() - known.reserved);
         known.reserved = known.reserved + amount;
-        Reservation { tenant: self, amount, left }
+        Reservation { tenant: self, amount }
     }
 }
 

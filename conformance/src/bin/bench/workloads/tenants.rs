@@ -18,6 +18,8 @@ const STREAMS_PER_TENANT: usize = 100;
 const QUOTAS: &str = "quotas = [{ each = 'u/*', max_streams = 1000, max_bytes = '1TiB' }]";
 /// A tenant that is past half of its quota is counted far more often.
 const TIGHT_QUOTAS: &str = "quotas = [{ each = 'u/*', max_streams = 150, max_bytes = '1TiB' }]";
+/// Packing comes in bursts, each of which would halve the rate of whichever case it fell on.
+const NO_PACKING: &str = "packing.after = 'never'";
 const FIRST: &str = "u/t-0/0";
 
 /// Copies the one stream, which is open, so that each count must look for its last row.
@@ -36,7 +38,7 @@ fn copies(count: usize) -> String {
 pub async fn run(bench: &mut Bench) -> Result<()> {
     let (count, connections) = (bench.sizes.idle_streams, bench.sizes.connections);
     let tenants = count / STREAMS_PER_TENANT;
-    let server = bench.servers.start_with(Postgres, None, Node::builder()).await?;
+    let server = bench.servers.start_with(Postgres, None, Node::builder().config(NO_PACKING)).await?;
     server.until_none("sweep WHERE rules < 0 OR after IS NOT NULL").await?;
     server.nodes[0].create(FIRST, TEXT).await.append("some text").await;
     server.database()?.execute(&copies(count)).await;
@@ -68,7 +70,7 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     for _ in 0..bench.rounds {
         for (case, config) in [("off", ""), ("on", QUOTAS), ("on, and all past half of theirs", TIGHT_QUOTAS)]
         {
-            set.server.reconfigure(config).await;
+            set.server.reconfigure(&format!("{NO_PACKING}\n{config}")).await;
             bench.settle().await;
             // Long enough for such a tenant to be counted again.
             let load = saturate(&mut set, connections, bench.window * 4).await?;
