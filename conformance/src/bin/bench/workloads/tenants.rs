@@ -71,6 +71,11 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         for (case, config) in [("off", ""), ("on", QUOTAS), ("on, and all past half of theirs", TIGHT_QUOTAS)]
         {
             set.server.reconfigure(&format!("{NO_PACKING}\n{config}")).await;
+            // A node that has just started counts all the tenants at once, and again if it could not yet hear hints.
+            let node = &set.server.nodes[0];
+            let hears = async || node.get("/metrics").await.text().contains("tailwater_listener_up 1");
+            eventually("hints arrive", hears).await;
+            saturate(&mut set, connections, bench.window * 2).await?;
             bench.settle().await;
             // Long enough for such a tenant to be counted again.
             let load = saturate(&mut set, connections, bench.window * 4).await?;
