@@ -98,7 +98,7 @@ impl StreamHandle {
             close_reason: facts.close_reason,
             idle_close: wire::seconds(headers, wire::IDLE_CLOSE),
             start_offset: facts.start_offset,
-            forked_from: wire::text(headers, wire::FORKED_FROM)
+            forked_from: wire::text(headers, wire::FORK_SOURCE)
                 .and_then(|source| source.strip_prefix("/v1/stream/"))
                 .map(|path| percent_encoding::percent_decode_str(path).decode_utf8_lossy().into()),
         })

@@ -16,6 +16,7 @@ pub const EXPIRES_AT: HeaderName = HeaderName::from_static("stream-expires-at");
 pub const FIRST_MESSAGE: HeaderName = HeaderName::from_static("stream-first-message");
 pub const FIRST_OFFSET: HeaderName = HeaderName::from_static("stream-first-offset");
 pub const FORKED_FROM: HeaderName = HeaderName::from_static("stream-forked-from");
+pub const FORK_SOURCE: HeaderName = HeaderName::from_static("stream-fork-source");
 pub const FORK_OFFSET: HeaderName = HeaderName::from_static("stream-fork-offset");
 pub const FORK_SUB_OFFSET: HeaderName = HeaderName::from_static("stream-fork-sub-offset");
 pub const GAP: HeaderName = HeaderName::from_static("stream-gap");

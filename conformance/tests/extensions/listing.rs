@@ -77,10 +77,10 @@ async fn streams_are_described(setup: Setup) {
     let streams = json!([
         {"path": "a/log", "content_type": "text/plain; charset=utf-8", "durability": "durable", "size": 5,
          "next_offset": end, "closed": true, "ttl_seconds": 3600, "expires_at": null,
-         "close_reason": null, "idle_close_seconds": null},
+         "close_reason": null, "idle_close_seconds": null, "forked_from": null},
         {"path": "b", "content_type": JSON, "durability": "ephemeral", "size": 0,
          "next_offset": tail, "closed": false, "ttl_seconds": null, "expires_at": "2999-01-31T12:00:00Z",
-         "close_reason": null, "idle_close_seconds": null},
+         "close_reason": null, "idle_close_seconds": null, "forked_from": null},
     ]);
     assert_eq!(reply.json(), json!({"streams": streams, "next": "b"}));
     assert_eq!(paths(&pages(&server, None, "after=b").await), ["z"]);

@@ -11,7 +11,7 @@ const REQUEST_HEADERS: &str = "authorization content-type if-match if-none-match
 
 const RESPONSE_HEADERS: &str = "etag location producer-epoch producer-expected-seq producer-max-age \
     producer-received-seq producer-seq retry-after stream-closed stream-cursor stream-durability \
-    stream-expires-at stream-gap stream-next-offset stream-sse-data-encoding stream-start-offset stream-ttl \
+    stream-expires-at stream-fork-source stream-gap stream-next-offset stream-sse-data-encoding stream-start-offset stream-ttl \
     stream-up-to-date";
 
 #[track_caller]

@@ -67,7 +67,7 @@ async fn a_fork_names_its_source_only_to_a_caller_who_may_read_that() {
         mint.args(["token", "--jwt-secret", "secret", "--allow", "read", "--stream", readable]);
         let token = output_of(mint).await.trim().to_owned();
         let head = copy.head().header("authorization", format!("Bearer {token}")).await.expect(200);
-        assert_eq!(head.header("stream-forked-from"), header);
+        assert_eq!(head.header("stream-fork-source"), header);
         let page =
             server.get(&format!("/v1/streams?prefix=bob&access_token={token}")).await.expect(200).json();
         assert_eq!(page["streams"][0]["forked_from"], field);

@@ -12,19 +12,9 @@ use super::{
 use crate::access::{Access, Origins};
 
 /// Those that go both ways.
-const SHARED: [HeaderName; 10] = [
-    FORKED_FROM,
-    CLOSED,
-    CLOSE_REASON,
-    IDLE_CLOSE,
-    DURABILITY,
-    TTL,
-    EXPIRES_AT,
-    PRODUCER_EPOCH,
-    PRODUCER_SEQ,
-    REQUEST_ID,
-];
-const REQUEST: [HeaderName; 13] = [
+const SHARED: [HeaderName; 9] =
+    [CLOSED, CLOSE_REASON, IDLE_CLOSE, DURABILITY, TTL, EXPIRES_AT, PRODUCER_EPOCH, PRODUCER_SEQ, REQUEST_ID];
+const REQUEST: [HeaderName; 14] = [
     header::AUTHORIZATION,
     header::CACHE_CONTROL,
     header::CONTENT_TYPE,
@@ -35,17 +25,19 @@ const REQUEST: [HeaderName; 13] = [
     CREATE,
     TRIM_BEFORE,
     SEQ,
+    FORKED_FROM,
     FORK_OFFSET,
     FORK_SUB_OFFSET,
     PRODUCER_ID,
 ];
-const RESPONSE: [HeaderName; 15] = [
+const RESPONSE: [HeaderName; 16] = [
     header::ETAG,
     header::LOCATION,
     header::RETRY_AFTER,
     REPLAYED,
     FIRST_OFFSET,
     FIRST_MESSAGE,
+    FORK_SOURCE,
     NEXT_OFFSET,
     START_OFFSET,
     UP_TO_DATE,

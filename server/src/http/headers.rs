@@ -25,6 +25,8 @@ pub const SEQ: HeaderName = name("stream-seq");
 pub const TTL: HeaderName = name("stream-ttl");
 pub const EXPIRES_AT: HeaderName = name("stream-expires-at");
 pub const FORKED_FROM: HeaderName = name("stream-forked-from");
+/// Has a name of its own, since the official suite forbids `Stream-Forked-From` in a response.
+pub const FORK_SOURCE: HeaderName = name("stream-fork-source");
 pub const FORK_OFFSET: HeaderName = name("stream-fork-offset");
 pub const FORK_SUB_OFFSET: HeaderName = name("stream-fork-sub-offset");
 pub const SSE_DATA_ENCODING: HeaderName = name("stream-sse-data-encoding");

@@ -81,7 +81,7 @@ async fn describe(call: &Call<'_>) -> Result<Response, ApiError> {
     headers::describe(&head, response.headers_mut());
     if let Some(source) = call.app.source_of(&call.caller, &head) {
         let source = headers::value(format!("{STREAM_ROOT}{}", source.to_url()));
-        response.headers_mut().insert(headers::FORKED_FROM, source);
+        response.headers_mut().insert(headers::FORK_SOURCE, source);
     }
     let state = producer.and_then(|id| head.producers.get(id.as_bytes().trim_ascii()));
     response.headers_mut().extend(state.into_iter().flat_map(headers::producer));
