@@ -29,9 +29,6 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     // Where all the patterns begin.
     let mut bystander = Streams::create_at(server, Shape::SINGLE, "u/bystander/chat".into()).await?;
     let targets = bystander.server.targets.clone();
-    for _ in 0..bench.rounds {
-        measure(bench, &mut bystander, "quiet").await?;
-    }
 
     let mut data = Vec::new();
     (0..STREAM_BYTES / RECORD).for_each(|index| records::put(&mut data, 0, index));
@@ -42,7 +39,12 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         connection.expect(status, 204).await?;
         connection.close_stream(&history(stream)).await?;
     }
+    // Before the bystander writes, or this would wait a minute for its open stream to come to rest.
     bystander.server.pack().await?;
+
+    for _ in 0..bench.rounds {
+        measure(bench, &mut bystander, "quiet").await?;
+    }
     for (streams, what) in [(readers, "a stream each"), (readers.div_ceil(20), "cached streams")] {
         for _ in 0..bench.rounds {
             let case = format!("{}, {what}", counted(readers, "catch-up reader"));
