@@ -1,4 +1,4 @@
-//! The three ways to run Tailwater, and tests that run on each.
+//! The ways to run Tailwater, and tests that run on each.
 
 use std::ops::Deref;
 
@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use sqlx::{AssertSqlSafe, Connection};
 
-use crate::{Database, Endpoint, Nginx, Node, NodeBuilder};
+use crate::{Citus, Database, Endpoint, Nginx, Node, NodeBuilder};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Setup {
@@ -14,7 +14,11 @@ pub enum Setup {
     Postgres,
     /// Two nodes on one PostgreSQL, behind nginx.
     Cluster,
+    /// The same, on a database with shards. See [`Database::sharded`].
+    Shards,
 }
+
+pub const SHARDS: usize = 4;
 
 /// A running set-up on an empty store. It dereferences to the [`Endpoint`] that clients would use.
 #[derive(Debug)]
@@ -36,10 +40,15 @@ impl Deployment {
 
     /// Gives every node these settings, which must name no store.
     pub async fn with_nodes(setup: Setup, node: NodeBuilder) -> Self {
+        // So the tests of every feature can be run on Citus too.
+        let database = async || {
+            if Citus::is_wanted() { Database::sharded(SHARDS).await } else { Database::fresh().await }
+        };
         match setup {
             Setup::Sqlite => Self { balancer: None, nodes: vec![node.start().await], database: None },
-            Setup::Postgres => Self::on_database(Database::fresh().await, 1, node).await,
-            Setup::Cluster => Self::on_database(Database::fresh().await, 2, node).await,
+            Setup::Postgres => Self::on_database(database().await, 1, node).await,
+            Setup::Cluster => Self::on_database(database().await, 2, node).await,
+            Setup::Shards => Self::on_database(Database::sharded(SHARDS).await, 2, node).await,
         }
     }
 
@@ -129,7 +138,7 @@ macro_rules! on_each_store {
     };
 }
 
-#[doc(hidden)]
+/// The same for some set-ups, each after the name of its test.
 #[macro_export]
 macro_rules! on_setups {
     ($test:ident: $($name:ident $setup:ident),+) => {

@@ -19,7 +19,9 @@
 
 mod bucket;
 mod bucket_proxy;
+mod citus;
 mod client;
+mod database;
 mod database_proxy;
 mod deployment;
 mod lossy_proxy;
@@ -37,15 +39,17 @@ mod wait;
 
 pub use bucket::{AT_ONCE, Bucket};
 pub use bucket_proxy::Trouble;
+pub use citus::Citus;
 pub use client::{BINARY, Endpoint, JSON, Request, Stream, TEXT};
+pub use database::Database;
 pub use database_proxy::{Caught, DatabaseProxy, Step};
-pub use deployment::{Deployment, HURRY, Setup};
+pub use deployment::{Deployment, HURRY, SHARDS, Setup};
 pub use lossy_proxy::LossyProxy;
 pub use nginx::Nginx;
 pub use node::{Node, NodeBuilder};
 pub use pooler::Pooler;
 pub use port::Port;
-pub use postgres::{Database, Postgres, PostgresBuilder};
+pub use postgres::{Postgres, PostgresBuilder};
 pub use process::Process;
 pub use reply::Reply;
 pub use sse::{Event, Sse};

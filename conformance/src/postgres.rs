@@ -6,86 +6,33 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::process::Signal;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use tokio::sync::OnceCell;
-use url::Url;
+use rustix::process::{Pid, Signal, kill_process};
 use uuid::Uuid;
 
-use crate::{Port, Process, output_of, tools};
+use crate::{Database, Port, Process, output_of, tools};
 
 const USER: &str = "tester";
-
-/// One test's own empty database.
-#[derive(Debug, Clone)]
-pub struct Database {
-    name: String,
-    url: String,
-}
-
-impl Database {
-    /// A new database on the instance that all tests of this process share.
-    /// A test that stops or reconfigures the instance starts its own [`Postgres`].
-    pub async fn fresh() -> Self {
-        static SHARED: OnceCell<Postgres> = OnceCell::const_new();
-        SHARED.get_or_init(Postgres::start).await.database().await
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// A superuser's URL, with a password and no query.
-    pub fn url(&self) -> &str {
-        &self.url
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.parsed().socket_addrs(|| None).expect("no address in the URL")[0]
-    }
-
-    /// The same database through a proxy, or on a standby.
-    pub fn at(&self, address: SocketAddr) -> Self {
-        let url = self.url.replace(&self.address().to_string(), &address.to_string());
-        Self { url, name: self.name.clone() }
-    }
-
-    pub(crate) fn parsed(&self) -> Url {
-        Url::parse(&self.url).expect("not a URL")
-    }
-
-    pub async fn connect(&self) -> PgConnection {
-        PgConnection::connect(&self.url).await.expect("cannot connect to PostgreSQL")
-    }
-
-    /// Runs one or more statements, as one transaction. It is repeated after a deadlock, since tests lock rows in
-    /// another order than nodes do.
-    pub async fn execute(&self, sql: &str) {
-        let mut connection = self.connect().await;
-        while let Err(error) = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await {
-            let code = error.as_database_error().and_then(|error| error.code());
-            assert!(code.as_deref() == Some("40P01"), "{sql}: {error}");
-        }
-        let _ = connection.close().await;
-    }
-
-    /// Runs a query that returns one `bigint`.
-    pub async fn count(&self, sql: &str) -> i64 {
-        let mut connection = self.connect().await;
-        let result = sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut connection).await;
-        let _ = connection.close().await;
-        result.unwrap_or_else(|error| panic!("{sql}: {error}"))
-    }
-}
 
 #[derive(Debug, Default)]
 pub struct PostgresBuilder {
     tls: bool,
     wal_dir: Option<PathBuf>,
     settings: Vec<String>,
+    password: Option<String>,
+    clock_offset: i64,
 }
 
 impl PostgresBuilder {
+    /// With the same password, so that the two can reach each other.
+    pub fn beside(self, other: &Postgres) -> Self {
+        Self { password: Some(other.password.clone()), ..self }
+    }
+
+    /// Its clock is so many seconds ahead. That needs libfaketime.
+    pub fn clock_offset(self, clock_offset: i64) -> Self {
+        Self { clock_offset, ..self }
+    }
+
     /// Accepts only TLS, with a certificate for 127.0.0.1 signed by [`Postgres::root_certificate`].
     pub fn tls(mut self) -> Self {
         self.tls = true;
@@ -109,7 +56,8 @@ impl PostgresBuilder {
     }
 
     pub async fn start(self) -> Postgres {
-        let mut postgres = self.build(Uuid::new_v4().simple().to_string());
+        let mut postgres =
+            self.build(self.password.clone().unwrap_or_else(|| Uuid::new_v4().simple().to_string()));
         postgres.initialise(self.making_files(&postgres, "initdb")).await;
         if self.tls {
             postgres.require_tls().await;
@@ -131,7 +79,13 @@ impl PostgresBuilder {
 
     fn build(&self, password: String) -> Postgres {
         let process = Process::unprivileged("postgres", Signal::QUIT);
-        Postgres { process, port: Port::claim(), password, settings: self.settings.clone() }
+        Postgres {
+            process,
+            port: Port::claim(),
+            password,
+            settings: self.settings.clone(),
+            clock_offset: self.clock_offset,
+        }
     }
 
     fn making_files(&self, postgres: &Postgres, program: &str) -> Command {
@@ -150,6 +104,7 @@ pub struct Postgres {
     port: Port,
     password: String,
     settings: Vec<String>,
+    clock_offset: i64,
 }
 
 impl Postgres {
@@ -208,6 +163,32 @@ impl Postgres {
         self.process.wait().await;
     }
 
+    /// The server's process, and then its children. Linux only.
+    pub fn pids(&self) -> Vec<u32> {
+        let pid = self.process.pid();
+        let children =
+            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).expect("cannot read /proc");
+        [pid].into_iter().chain(children.split_whitespace().flat_map(str::parse)).collect()
+    }
+
+    /// Stops all its processes, so that connections stay open and nothing answers.
+    pub fn freeze(&self) {
+        // First, so that it starts no more.
+        self.process.signal(Signal::STOP);
+        self.signal_all(Signal::STOP);
+    }
+
+    pub fn thaw(&self) {
+        self.signal_all(Signal::CONT);
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        for pid in self.pids().into_iter().rev().filter_map(|pid| Pid::from_raw(pid as i32)) {
+            // It may have just ended.
+            let _ = kill_process(pid, signal);
+        }
+    }
+
     /// Starts a stopped instance again, on the same port, and waits until it accepts connections.
     pub async fn restart(&mut self) {
         let mut command = self.command("postgres");
@@ -215,6 +196,13 @@ impl Postgres {
             .args(["-D", "data", "--listen_addresses=127.0.0.1", "--unix_socket_directories="])
             .args([&format!("--port={}", self.address().port()), "--max_connections=1000"])
             .args(&self.settings);
+        if self.clock_offset != 0 {
+            // The loader fills in $LIB.
+            command
+                .env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1")
+                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+            command.env("FAKETIME", format!("{:+}", self.clock_offset)).env("NO_FAKE_STAT", "1");
+        }
         self.process.spawn(&mut command);
         // The lock file starts with the server's process id and ends with its state.
         let ready = |process: &Process| {
@@ -239,9 +227,9 @@ impl Postgres {
         output_of(command).await;
     }
 
-    fn named(&self, name: &str) -> Database {
+    pub(crate) fn named(&self, name: &str) -> Database {
         let url = format!("postgres://{USER}:{}@{}/{name}", self.password, self.address());
-        Database { name: name.to_owned(), url }
+        Database { name: name.to_owned(), url, shards: 0 }
     }
 
     async fn initialise(&self, mut initdb: Command) {

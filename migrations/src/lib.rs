@@ -22,12 +22,29 @@ pub const POSTGRES: &[Script] = &[
             include_str!("../postgres/0002_production/tables.sql"),
             include_str!("../postgres/0002_production/load.sql"),
             include_str!("../postgres/0002_production/save.sql"),
+            include_str!("../postgres/0002_production/outbox.sql"),
+            include_str!("../postgres/0002_production/stored.sql"),
             include_str!("../postgres/0002_production/read.sql")
         ),
     },
 ];
 
+/// Makes the schema `:shard`, with tables like those that [`POSTGRES`] has left. A later migration that changes those
+/// tables, or the functions below, must change them in each shard too.
+pub const SHARD_TABLES: &str = include_str!("../postgres/shards/tables.sql");
+
+pub const SHARD_FUNCTIONS: &str = concat!(
+    include_str!("../postgres/0002_production/load.sql"),
+    include_str!("../postgres/0002_production/save.sql"),
+    include_str!("../postgres/0002_production/stored.sql"),
+    include_str!("../postgres/shards/functions.sql")
+);
+
+/// Puts `:count` shards to use.
+pub const SHARDED_HOME: &str = include_str!("../postgres/shards/home.sql");
+
 pub const SQLITE: &[Script] = &[
     Script { version: 1, description: "initial", sql: include_str!("../sqlite/0001_initial.sql") },
     Script { version: 2, description: "production", sql: include_str!("../sqlite/0002_production.sql") },
 ];
+pub const SHARDED_HOME_ON_CITUS: &str = include_str!("../postgres/shards/home_on_citus.sql");

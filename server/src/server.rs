@@ -4,9 +4,10 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
-use tokio::task::JoinHandle;
+use tokio::{task::JoinHandle, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
@@ -17,6 +18,8 @@ use crate::{
     streams::Streams,
     telemetry::Metrics,
 };
+
+const ARCHIVE_CHECK: Duration = Duration::from_secs(2);
 
 /// Why a server did not start: one line that names the cause, with no password in it.
 #[derive(Debug, thiserror::Error)]
@@ -139,7 +142,11 @@ impl Server {
         let (listener, metrics_listener) =
             (bind(config.listen)?, config.metrics_listen.map(bind).transpose()?);
         let (bucket, store) = (open_bucket(&config).await?, open_store(&config).await?);
-        if bucket.is_none() && store.has_archived_segments().await.is_ok_and(|has| has) {
+        // A silent worker must not keep the node from starting.
+        let shards = store.clone().shards();
+        if bucket.is_none()
+            && matches!(timeout(ARCHIVE_CHECK, shards.has_archived_segments()).await, Ok(Ok(true)))
+        {
             tracing::error!(
                 "the database has archived data, which this node cannot serve: set --archive-url"
             );

@@ -7,7 +7,10 @@ use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::config::{Config, values::LogFormat};
+use crate::{
+    config::{Config, values::LogFormat},
+    store::WorkerState,
+};
 
 const SECONDS: &[f64] =
     &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
@@ -82,6 +85,11 @@ fn counter(recorder: &PrometheusRecorder, key: &Key, help: &'static str) -> Coun
     recorder.register_counter(key, &METADATA)
 }
 
+fn gauge(recorder: &PrometheusRecorder, key: &Key, help: &'static str) -> Gauge {
+    recorder.describe_gauge(key.name().to_owned().into(), None, help.into());
+    recorder.register_gauge(key, &METADATA)
+}
+
 impl Metrics {
     pub fn new() -> Self {
         let recorder = PrometheusBuilder::new()
@@ -90,11 +98,7 @@ impl Metrics {
             .expect("the buckets are not empty")
             .build_recorder();
         let count = |name, help| counter(&recorder, &key(name, &[]), help);
-        let gauge = |name, labels: &[_], help: &'static str| {
-            let key = key(name, labels);
-            recorder.describe_gauge(key.name().to_owned().into(), None, help.into());
-            recorder.register_gauge(&key, &METADATA)
-        };
+        let gauge = |name, labels: &[_], help| gauge(&recorder, &key(name, labels), help);
         let histogram = |name, labels: &[_], help: &'static str| {
             let key = key(name, labels);
             recorder.describe_histogram(key.name().to_owned().into(), None, help.into());
@@ -171,8 +175,22 @@ impl Metrics {
         self.recorder.handle().run_upkeep();
     }
 
-    pub fn render(&self) -> String {
-        self.recorder.handle().render()
+    pub fn render(&self, workers: &[WorkerState]) -> String {
+        // A new recorder each time, so that a worker which has left is no longer shown.
+        let recorder = PrometheusBuilder::new().build_recorder();
+        for WorkerState { id, shards, is_up, delay } in workers {
+            let set = |name, value, help| {
+                gauge(&recorder, &key(name, &[("worker", &id.to_string())]), help).set(value)
+            };
+            set("worker_up", f64::from(*is_up), "1 while the worker answers and takes writes.");
+            set("worker_shards", *shards as f64, "The shards that it holds.");
+            set(
+                "worker_delay_seconds",
+                delay.as_secs_f64(),
+                "The longest that it has lately taken over a save or a probe.",
+            );
+        }
+        self.recorder.handle().render() + &recorder.handle().render()
     }
 }
 

@@ -1,14 +1,14 @@
-//! The protocol's official suite, in each set-up. Two of them pack and archive all data at once.
+//! The protocol's official suite, in each set-up. Three of them pack and archive all data at once.
 
 use serde_json::Value;
-use tailwater_conformance::{AT_ONCE, Bucket, Deployment, Node, Setup, javascript, on_each_setup, output_of};
+use tailwater_conformance::{AT_ONCE, Bucket, Deployment, Node, Setup, javascript, on_setups, output_of};
 
 /// Of 338: official/suite.test.js excludes one, and says why.
 const TESTS: u64 = 337;
 /// Leaves that test out a second way, so that it stays out whatever becomes of the first.
 const ALL_OTHERS: &str = "--testNamePattern=^(?!.*rejects unsafe webhook URLs)";
 
-on_each_setup!(every_test_passes);
+on_setups!(every_test_passes: sqlite Sqlite, postgres Postgres, cluster Cluster, shards Shards);
 
 async fn every_test_passes(setup: Setup) {
     let node = Node::builder().flag("--long-poll-timeout", "500ms").arg("--allow-loopback-webhooks");

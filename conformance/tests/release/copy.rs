@@ -12,13 +12,12 @@ use crate::snapshot::Snapshot;
 use crate::stored::reads_as_it_did_and_takes_writes;
 
 /// What the command printed, or its complaint.
-async fn copy(from: impl AsRef<Path>, to: &Database) -> Result<String, String> {
-    let others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tailwater'";
-    eventually("earlier sessions have ended", async || to.count(others).await == 0).await;
+pub async fn copy(from: impl AsRef<Path>, to: &Database) -> Result<String, String> {
+    to.until_unused().await;
     copy_at_once(from, to.url()).await
 }
 
-async fn copy_at_once(from: impl AsRef<Path>, url: &str) -> Result<String, String> {
+pub async fn copy_at_once(from: impl AsRef<Path>, url: &str) -> Result<String, String> {
     let mut command = tokio::process::Command::from(tailwater());
     let output =
         command.arg("copy").arg("--from").arg(from.as_ref()).args(["--to", url]).output().await.unwrap();
@@ -175,7 +174,7 @@ async fn a_source_or_target_that_is_in_use_or_wrong_is_refused_and_left_alone() 
     };
     refused(copy(&empty, &database).await, "cannot find tailwater.db in");
     assert_eq!(fs::read_dir(&empty).unwrap().count(), 0);
-    refused(copy("postgres://me:hunter2@127.0.0.1/db", &database).await, "--from takes a data directory");
+    refused(copy("mysql://me:hunter2@127.0.0.1/db", &database).await, "--from must start with postgres://");
     refused(copy_at_once(&directory, "another/directory").await, "--to");
     source.nodes[0].restart().await;
     refused(copy(&directory, &database).await, "in use by another tailwater server");

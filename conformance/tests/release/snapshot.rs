@@ -45,6 +45,11 @@ impl Exchange {
         let headers = HEADERS.iter().filter_map(header).collect();
         Self { method: method.into(), target: target.into(), status: reply.status, headers, body }
     }
+
+    /// An ETag begins with the stream's id, which is new after a copy into shards.
+    pub fn forget_stream_id(&mut self) {
+        self.headers.entry("etag".into()).and_modify(|etag| *etag = etag.split_once(':').unwrap().1.into());
+    }
 }
 
 /// The files of one store in one released format.

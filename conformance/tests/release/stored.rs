@@ -18,17 +18,23 @@ async fn format_1_reads_as_it_did_and_takes_writes(setup: Setup) {
 }
 
 pub async fn reads_as_it_did_and_takes_writes(snapshot: &Snapshot, server: &Deployment) {
-    let exchanges = snapshot.exchanges();
-    assert!(exchanges.len() > 70);
-    for released in exchanges {
-        assert_eq!(Exchange::with(server, &released.method, &released.target).await, released);
-    }
+    let answers_as_released = async || {
+        let exchanges = snapshot.exchanges();
+        assert!(exchanges.len() > 70);
+        for mut released in exchanges {
+            let mut found = Exchange::with(server, &released.method, &released.target).await;
+            if server.database.as_ref().is_some_and(Database::has_shards) {
+                found.forget_stream_id();
+                released.forget_stream_id();
+            }
+            assert_eq!(found, released);
+        }
+    };
+    answers_as_released().await;
     // The subscription's wake is new, and so is the published message.
     let new_rows = if snapshot.setup == Setup::Postgres { 2 } else { 1 };
     eventually("the released data is packed", async || server.rows("chunks").await <= new_rows).await;
-    for released in snapshot.exchanges() {
-        assert_eq!(Exchange::with(server, &released.method, &released.target).await, released);
-    }
+    answers_as_released().await;
     if snapshot.setup == Setup::Postgres {
         assert_eq!(server.stream("published", JSON).messages().await, [json!({ "waiting": true })]);
     }

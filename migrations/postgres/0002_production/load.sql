@@ -1,16 +1,30 @@
 -- What nodes read with. None of it is for applications, and all of it runs with the caller's rights.
+-- Each shard has its own copy of this file, of save.sql and of stored.sql.
 
 -- A time in microseconds. A float is quicker than the numeric of `extract`, and exact until 2106.
 CREATE FUNCTION tailwater.micros(t timestamptz) RETURNS bigint LANGUAGE sql STABLE AS
 $$ SELECT (pg_catalog.date_part('epoch', t) * 1000000)::bigint $$;
 
--- Names this run of the database. It changes with a restart or a failover, and also with a restore into a running
--- server, which gives the table another file or else inserts the marker again.
-CREATE FUNCTION tailwater.boot() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+-- One row about this run of the database. `boot` changes with a restart or a failover, and also with a restore into a
+-- running server, which gives the table another file or else inserts the marker again. So does the move of a shard.
+-- It is a view, because Citus evaluates that on the server which has the tables, and a function where it is called.
+CREATE VIEW tailwater.run WITH (security_invoker) AS
+SELECT tailwater.micros(clock_timestamp()) AS now,
+       hashtextextended(pg_relation_filepath('tailwater.streams'), tailwater.micros(pg_postmaster_start_time()))
+           # coalesce(sum(xmin::text::bigint - inserted_by)::bigint, -1) AS boot,
+       current_setting('synchronous_standby_names') <> '' AS has_standby,
+       tailwater.micros(pg_postmaster_start_time()) AS started_at
+FROM tailwater.restore_marker;
+
+-- Keeps these tables on their server until the transaction ends. Only a shard can move: see shards/functions.sql.
+CREATE FUNCTION tailwater.pin_shard() RETURNS boolean LANGUAGE sql AS 'SELECT true';
+
+-- The row of `run`, for a transaction that goes on to write.
+CREATE FUNCTION tailwater.pinned_run() RETURNS SETOF tailwater.run LANGUAGE plpgsql AS $$
+DECLARE
+    pinned constant boolean := tailwater.pin_shard();
 BEGIN
-    RETURN (SELECT hashtextextended(pg_relation_filepath('tailwater.streams'), tailwater.micros(pg_postmaster_start_time()))
-                   # coalesce(sum(xmin::text::bigint - inserted_by)::bigint, -1)
-            FROM tailwater.restore_marker);
+    RETURN QUERY SELECT * FROM tailwater.run;
 END $$;
 
 -- Each stream with the last row that was appended since its own row was written, if there is one. That row gives
@@ -41,6 +55,7 @@ LEFT JOIN LATERAL (SELECT * FROM tailwater.chunks WHERE stream_id = s.id AND pos
 CREATE FUNCTION tailwater.lock_heads(paths text[], skip_busy boolean) RETURNS SETOF tailwater.heads
 LANGUAGE plpgsql AS $$
 DECLARE
+    pinned constant boolean := tailwater.pin_shard();
     locked bigint[];
 BEGIN
     IF skip_busy THEN
@@ -51,29 +66,5 @@ BEGIN
     RETURN QUERY SELECT * FROM tailwater.heads WHERE id = ANY (locked);
 END $$;
 
--- Finds the first message in the outbox. The arguments are what an earlier call returned: a message before
--- `last_first` can only have come from a transaction that had not ended by then. So the search does not begin among
--- deleted messages, which pile up while any session holds a snapshot.
-CREATE FUNCTION tailwater.outbox_front(
-    last_boot bigint, last_snapshot pg_snapshot, last_first bigint,
-    OUT boot bigint, OUT snapshot text, OUT first bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-    lowest bigint := 0;
-BEGIN
-    -- The crash of one back end restarts the others under the same start time. It can hand out transaction ids again,
-    -- and it resets the statistics.
-    boot := tailwater.boot() # coalesce(tailwater.micros(pg_stat_get_bgwriter_stat_reset_time()), 0);
-    snapshot := pg_current_snapshot();
-    IF boot = last_boot THEN
-        -- + 0: by the index on xid, not by the one on id.
-        lowest := least(last_first,
-                        (SELECT min(id + 0) FROM tailwater.outbox WHERE xid >= pg_snapshot_xmax(last_snapshot)),
-                        (SELECT min(id + 0) FROM tailwater.outbox
-                         WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(last_snapshot)))));
-    END IF;
-    first := (SELECT min(id) FROM tailwater.outbox WHERE id >= lowest);
-END $$;
-
-GRANT SELECT ON tailwater.heads TO PUBLIC;
-GRANT EXECUTE ON FUNCTION tailwater.micros, tailwater.boot, tailwater.lock_heads, tailwater.outbox_front TO PUBLIC;
+GRANT SELECT ON tailwater.heads, tailwater.run TO PUBLIC;
+GRANT EXECUTE ON FUNCTION tailwater.micros, tailwater.pin_shard, tailwater.pinned_run, tailwater.lock_heads TO PUBLIC;

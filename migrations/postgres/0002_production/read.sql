@@ -1,5 +1,9 @@
 -- Reading a stream from SQL. This follows the formats in server/src/model: bounds.rs, segment/index.rs and history.rs.
 
+-- A row of `stream_at`.
+CREATE TYPE tailwater.readable AS
+    (id bigint, start bigint, start_tick bigint, tail bigint, history bytea, lineage bytea, content_type text);
+
 -- The LEB128 numbers in a row's or a segment's `bounds`.
 CREATE FUNCTION tailwater.numbers(bounds bytea) RETURNS bigint[] LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 DECLARE
@@ -67,7 +71,7 @@ BEGIN
 END $$;
 
 -- The stream whose rows hold the byte at `place`, and where its part ends: null if it is the stream itself.
-CREATE FUNCTION tailwater.holder(head tailwater.heads, place bigint, OUT id bigint, OUT upto bigint)
+CREATE FUNCTION tailwater.holder(head tailwater.readable, place bigint, OUT id bigint, OUT upto bigint)
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     FOR entry IN 0..coalesce(length(head.lineage), 0) - 1 BY 16 LOOP
@@ -81,8 +85,8 @@ BEGIN
     upto := NULL;
 END $$;
 
--- The position that an offset names in a stream that ends at `tail`.
-CREATE FUNCTION tailwater.position_of(head tailwater.heads, tail bigint, after text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+-- The position that an offset names.
+CREATE FUNCTION tailwater.position_of(head tailwater.readable, after text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     place bigint;
     sent bigint;
@@ -90,21 +94,22 @@ BEGIN
     IF after IS NULL OR after = '-1' THEN
         RETURN head.start;
     ELSIF after = 'now' THEN
-        RETURN tail;
+        RETURN head.tail;
     ELSIF after COLLATE "C" !~ '^[0-9]{16}_[0-9]{16}_[0-9a-f]{16}$' THEN
         RAISE invalid_parameter_value USING MESSAGE = format('tailwater: %L is not an offset', after);
     END IF;
     place := left(after, 16);
     sent := ('x' || right(after, 16))::bit(64)::bigint;
-    IF place > tail OR NOT (
+    IF place > head.tail OR NOT (
         EXISTS (SELECT FROM generate_series(0, length(head.history) - 17, 17) AS entry
                 WHERE tailwater.number_at(head.history, entry + 8) = sent
                   AND place >= tailwater.number_at(head.history, entry)
                   AND (entry + 17 = length(head.history) OR place <= tailwater.number_at(head.history, entry + 17)))
-        OR EXISTS (SELECT FROM tailwater.old_tokens WHERE token = sent AND place <= upto AND stream_id = ANY (head.id || ARRAY(
-                       SELECT tailwater.number_at(head.lineage, entry)
-                       FROM generate_series(0, length(head.lineage) - 16, 16) AS entry
-                       WHERE place <= tailwater.number_at(head.lineage, entry + 8)))))
+        OR EXISTS (SELECT FROM unnest(head.id || ARRAY(SELECT tailwater.number_at(head.lineage, entry)
+                                                       FROM generate_series(0, length(head.lineage) - 16, 16) AS entry
+                                                       WHERE place <= tailwater.number_at(head.lineage, entry + 8))) AS sharing,
+                               tailwater.old_token_end(sharing, sent) AS upto
+                   WHERE place <= upto))
     THEN
         RAISE invalid_parameter_value USING
             MESSAGE = 'tailwater: the offset belongs to data that this stream does not hold: it was re-created or restored';
@@ -115,23 +120,20 @@ BEGIN
     RETURN place;
 END $$;
 
--- What the two public functions return. It is stable, so it sees one snapshot, and packing moves nothing under it.
+-- What the two public functions return. Without shards it sees one snapshot. With them, packing may move data under it.
 CREATE FUNCTION tailwater.messages(stream text, after text, max_messages bigint, needs_json boolean)
 RETURNS TABLE (message bytea, next_offset text, committed_at timestamptz) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    head tailwater.heads := (SELECT heads FROM tailwater.heads WHERE path = stream);
+    head tailwater.readable := (SELECT alive::tailwater.readable FROM tailwater.stream_at(stream) AS alive);
     is_json constant boolean := head.content_type COLLATE "C" ~* '^application/json\s*(;|$)';
-    ttl constant bigint := head.ttl_seconds * 1000000;
-    tail constant bigint := coalesce(
-        (SELECT position + length(data) FROM tailwater.chunks WHERE stream_id = head.id AND position = head.last_position), head.tail);
+    first bigint;
     place bigint;
     holder record;
     stored record;
     piece record;
     parts bytea[] := '{}'; -- of a message that earlier segments have begun
 BEGIN
-    IF head.id IS NULL
-       OR greatest(head.deadline, head.last_committed_at + ttl + least(ttl / 100, 1000000)) <= tailwater.micros(statement_timestamp()) THEN
+    IF head.id IS NULL THEN
         RAISE no_data_found USING MESSAGE = format('tailwater: there is no stream at %L', stream),
             HINT = 'A path is like orders/42, without /v1/stream/.';
     ELSIF needs_json AND NOT is_json THEN
@@ -141,27 +143,22 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'tailwater: max_messages is negative';
     END IF;
 
-    place := tailwater.position_of(head, tail, after);
-    WHILE place < tail AND max_messages IS DISTINCT FROM 0 LOOP
+    first := tailwater.position_of(head, after);
+    place := first;
+    WHILE place < head.tail AND max_messages IS DISTINCT FROM 0 LOOP
         holder := tailwater.holder(head, place);
-        SELECT position, upto, tailwater.numbers(bounds) AS index, data || '' AS data INTO stored
-        FROM (SELECT * FROM tailwater.segments WHERE stream_id = holder.id AND position <= place
-              ORDER BY position DESC LIMIT 1) AS last WHERE upto > place;
-        IF NOT FOUND THEN
-            -- A row, described as a segment of one.
-            SELECT position, position + length(data) AS upto,
-                   ARRAY[position, messages, (cardinality(numbers) - 2) * 4 + 3, c.committed_at * 2, tick * 2] || numbers AS index,
-                   data || '' AS data INTO stored
-            FROM (SELECT * FROM tailwater.chunks WHERE stream_id = holder.id AND position <= place
-                  ORDER BY position DESC LIMIT 1) AS c, tailwater.numbers(bounds) AS numbers
-            WHERE position + length(data) > place;
-        END IF;
+        -- A row is described as a segment of one.
+        SELECT s.start AS position, s.upto, s.data,
+               CASE WHEN s.tick IS NOT NULL
+                    THEN ARRAY[s.start, s.messages, (cardinality(numbers) - 2) * 4 + 3, s.committed_at * 2, s.tick * 2]
+               END || numbers AS index
+        INTO stored FROM tailwater.stored_at(holder.id, place) AS s, tailwater.numbers(s.bounds) AS numbers;
         IF NOT FOUND THEN
             RAISE data_corrupted USING MESSAGE = format('tailwater: the data at position %s is missing', place);
         ELSIF stored.data IS NULL THEN
             RAISE object_not_in_prerequisite_state USING
                 MESSAGE = 'tailwater: this part of the stream has moved to the archive, which SQL cannot read',
-                HINT = format('Read it over HTTP, or read on from %s.', tailwater.past_the_archive(head, tail, place));
+                HINT = format('Read it over HTTP, or read on from %s.', tailwater.past_the_archive(head, place));
         END IF;
 
         FOR piece IN SELECT * FROM tailwater.pieces(stored.index) WHERE upto > place LOOP
@@ -184,29 +181,37 @@ BEGIN
             committed_at := timestamptz 'epoch' + piece.committed_at * interval '1 microsecond';
             RETURN NEXT;
             max_messages := max_messages - 1;
-            EXIT WHEN max_messages = 0 OR place IN (stored.upto, holder.upto);
+            EXIT WHEN max_messages = 0 OR place IN (stored.upto, holder.upto, head.tail);
         END LOOP;
+    END LOOP;
+
+    -- Afterwards, so that it also covers a restore during the read.
+    FOR entry IN 0..coalesce(length(head.lineage), 0) - 1 BY 16 LOOP
+        CONTINUE WHEN first >= tailwater.number_at(head.lineage, entry + 8);
+        IF NOT tailwater.knows_fork(tailwater.number_at(head.lineage, entry),
+                                    tailwater.number_at(head.lineage || int8send(head.id), entry + 16)) THEN
+            RAISE data_corrupted USING MESSAGE = 'tailwater: what this fork inherited was lost in the restore of a shard';
+        END IF;
     END LOOP;
 END $$;
 
 -- The first offset from `place` on after which nothing is archived. Data is archived oldest first, but a fork's own may go
 -- before its source's.
-CREATE FUNCTION tailwater.past_the_archive(head tailwater.heads, tail bigint, place bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION tailwater.past_the_archive(head tailwater.readable, place bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     readable bigint := place;
     holder record;
-    next tailwater.segments;
 BEGIN
-    WHILE place < tail LOOP
+    WHILE place < head.tail LOOP
         holder := tailwater.holder(head, place);
-        readable := greatest(readable, (
-            SELECT least(upto, holder.upto) FROM tailwater.segments
-            WHERE stream_id = holder.id AND position < coalesce(holder.upto, tail) AND object_id IS NOT NULL ORDER BY position DESC LIMIT 1));
-        place := coalesce(holder.upto, tail);
+        place := coalesce(holder.upto, head.tail);
+        readable := greatest(readable, (SELECT least(upto, place) FROM tailwater.archived_to(holder.id, place) AS upto));
     END LOOP;
     -- A message may reach from the last archived segment into later ones.
-    SELECT * INTO next FROM tailwater.segments WHERE stream_id = (tailwater.holder(head, readable)).id AND position = readable;
-    readable := coalesce((SELECT upto FROM tailwater.pieces(tailwater.numbers(next.bounds)) WHERE start < readable AND upto > readable), readable);
+    readable := coalesce((SELECT piece.upto FROM tailwater.stored_at((tailwater.holder(head, readable)).id, readable) AS next,
+                                                 tailwater.pieces(tailwater.numbers(next.bounds)) AS piece
+                          WHERE next.start = readable AND next.tick IS NULL AND piece.start < readable AND piece.upto > readable),
+                         readable);
     RETURN tailwater.offset_of(head.history, readable, 0);
 END $$;
 

@@ -47,11 +47,12 @@ CREATE FUNCTION tailwater.save(
     OUT missed bigint[]) -- the streams that were skipped; null if the whole batch was
 LANGUAGE plpgsql AS $$
 DECLARE
-    begun constant boolean := tailwater.begin_write(writer, must_flush);
+    begun constant boolean := tailwater.begin_write(writer, must_flush) AND tailwater.pin_shard();
+    present_boot bigint;
 BEGIN
-    now := tailwater.micros(clock_timestamp());
+    SELECT run.now, run.boot INTO now, present_boot FROM tailwater.run;
     -- After a restart or a restore, a stream may be shorter than the node saw it.
-    IF now >= save_by OR tailwater.boot() <> decided_in_boot THEN
+    IF now >= save_by OR present_boot <> decided_in_boot THEN
         RETURN;
     END IF;
 
@@ -128,4 +129,55 @@ BEGIN
     INSERT INTO tailwater.receipts VALUES (save_by, batch, missed);
 END $$;
 
-GRANT EXECUTE ON FUNCTION tailwater.begin_write, tailwater.save TO PUBLIC;
+-- What only a batch that holds its locks may change, beside heads and data. The arrays are as for `save`.
+CREATE FUNCTION tailwater.save_locked(
+    now bigint, removed bigint[], released bigint[],
+    -- Ranges of streams whose rows are to be freed.
+    freed_id bigint[], freed_from bigint[], freed_upto bigint[],
+    evicted_stream_id bigint[], evicted_id bytea[], evicted_epoch bigint[], evicted_seq bigint[], evicted_used_at bigint[],
+    idle_stream_id bigint[], idle_id bytea[], idle_cutoff bigint[],
+    token_stream_id bigint[], token_token bigint[], token_upto bigint[],
+    key_stream_id bigint[], key_name bytea[], key_request bytea[], key_tail text[], key_closed boolean[], key_expires_at bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF released IS NOT NULL THEN
+        -- Always to another time, which ends any claim that was made while forks still needed the rows.
+        UPDATE tailwater.garbage SET due_at = least(due_at - 1, now), freed_to = 0 WHERE stream_id = ANY (released);
+    END IF;
+
+    IF freed_id IS NOT NULL THEN
+        INSERT INTO tailwater.garbage (stream_id, freed_to, position, due_at, path, created_at)
+        SELECT ranges.*, now, s.path, s.created_at FROM unnest(freed_id, freed_from, freed_upto) AS ranges (stream_id)
+        LEFT JOIN LATERAL (SELECT path, created_at FROM tailwater.streams WHERE id = ranges.stream_id LIMIT 1) AS s ON true
+        ON CONFLICT DO NOTHING;
+    END IF;
+
+    IF removed IS NOT NULL THEN
+        DELETE FROM tailwater.streams WHERE id = ANY (removed);
+    END IF;
+
+    IF idle_stream_id IS NOT NULL THEN
+        DELETE FROM tailwater.producers p USING unnest(idle_stream_id, idle_id, idle_cutoff) AS idle (stream_id, id, cutoff)
+        WHERE p.stream_id = ANY (ARRAY[idle.stream_id]) AND p.id = idle.id AND p.used_at < idle.cutoff;
+    END IF;
+
+    IF evicted_stream_id IS NOT NULL THEN
+        INSERT INTO tailwater.producers (stream_id, id, epoch, seq, used_at)
+        SELECT * FROM unnest(evicted_stream_id, evicted_id, evicted_epoch, evicted_seq, evicted_used_at)
+        ON CONFLICT (stream_id, id) DO UPDATE SET epoch = excluded.epoch, seq = excluded.seq, used_at = excluded.used_at;
+    END IF;
+
+    IF token_stream_id IS NOT NULL THEN
+        INSERT INTO tailwater.old_tokens SELECT * FROM unnest(token_stream_id, token_token, token_upto) ON CONFLICT DO NOTHING;
+    END IF;
+
+    IF key_stream_id IS NOT NULL THEN
+        -- One that has expired may not have been freed yet.
+        INSERT INTO tailwater.keys (stream_id, name, request, tail, closed, expires_at)
+        SELECT * FROM unnest(key_stream_id, key_name, key_request, key_tail, key_closed, key_expires_at)
+        ON CONFLICT (stream_id, name) DO UPDATE
+        SET request = excluded.request, tail = excluded.tail, closed = excluded.closed, expires_at = excluded.expires_at;
+    END IF;
+END $$;
+
+GRANT EXECUTE ON FUNCTION tailwater.begin_write, tailwater.save, tailwater.save_locked TO PUBLIC;

@@ -130,7 +130,7 @@ END $$;
 -- Objects in the bucket. Each is recorded before its upload begins.
 CREATE TABLE tailwater.objects (
     id         bigint PRIMARY KEY, -- random
-    bytes      bigint NOT NULL,
+    bytes      bigint NOT NULL,    -- 0 in a shard that only borrows it: see server/src/model/object.rs
     created_at bigint NOT NULL,
     boot       bigint NOT NULL,    -- the run of the database that made it
     is_used    boolean NOT NULL DEFAULT false, -- segments have been pointed at it, which happens once
@@ -154,6 +154,7 @@ CREATE TABLE tailwater.erasures (
     with_forks   boolean NOT NULL,
     prefix       text COLLATE "C" NOT NULL,
     resume_at    text NOT NULL,       -- the path from which it looks for more streams
+    cutoffs      bigint[],            -- with shards, `requested_at` on the clock of each
     UNIQUE (prefix, with_forks)
 );
 

@@ -13,7 +13,7 @@ use crate::{
     config::ArchiveFlags,
     model::{ObjectId, Segment},
     server::{open_bucket, open_store},
-    store::{Bucket, BucketError, Store},
+    store::{Bucket, BucketError, Shard, Shards},
     telemetry,
 };
 
@@ -44,23 +44,27 @@ pub(super) async fn run(Command::Verify(flags): Command) -> Outcome {
     let _logs = telemetry::start_logging(&config);
     let bucket = open_bucket(&config).await?.ok_or("name the bucket with --archive-url")?;
     let store = open_store(&config).await?;
-    let outcome = verify(&*store, &bucket).await;
+    let outcome = verify(&store.clone().shards(), &bucket).await;
     store.close().await;
     outcome
 }
 
-async fn verify(store: &dyn Store, bucket: &Bucket) -> Outcome {
+async fn verify(shards: &Shards, bucket: &Bucket) -> Outcome {
     // Before the database is asked, so that an object which is uploaded meanwhile does not seem unknown.
     let listed: Vec<_> = bucket.list().try_collect().await.map_err(|_| "the archive cannot be listed")?;
     let mut ids = Vec::new();
-    while let page @ [_, ..] = &store.object_ids(ids.last().copied().unwrap_or(0), IDS_PER_QUERY).await?[..] {
-        ids.extend_from_slice(page);
+    for shard in shards.with_home.iter() {
+        let mut after = 0;
+        while let page @ [.., last] = &shard.object_ids(after, IDS_PER_QUERY).await?[..] {
+            ids.extend(page.iter().map(|id| (&**shard, *id)));
+            after = *last;
+        }
     }
 
     let style = ProgressStyle::with_template("{bar:40} {pos} of {len} objects, {eta} left")?;
     let progress = ProgressBar::new(ids.len() as u64).with_style(style);
     let mut checks =
-        pin!(stream::iter(&ids).map(|id| check(store, bucket, *id)).buffered(CONCURRENT_OBJECTS));
+        pin!(stream::iter(&ids).map(|(shard, id)| check(*shard, bucket, *id)).buffered(CONCURRENT_OBJECTS));
     let (mut objects, mut segments, mut bytes, mut faults) = (0, 0, 0, 0);
     while let Some(checked) = checks.try_next().await? {
         progress.inc(1);
@@ -69,15 +73,14 @@ async fn verify(store: &dyn Store, bucket: &Bucket) -> Outcome {
         let Some((fault, lost)) = checked.lost else { continue };
         faults += 1;
         for Segment { stream, range, .. } in lost {
-            let path = store.path_of(stream).await?;
-            let name = path.map_or("a deleted stream".to_owned(), |path| format!("{:?}", path.as_str()));
+            let name = shards.name_of(stream).await?;
             progress
                 .suspend(|| print(format_args!("{fault}: bytes {} to {} of {name}", range.start, range.end)));
         }
     }
     progress.finish_and_clear();
 
-    let known = HashSet::from_iter(&ids);
+    let known = HashSet::from_iter(ids.iter().map(|(_, id)| id));
     for (object, size) in listed.into_iter().filter(|(object, _)| !known.contains(object)) {
         print(format_args!(
             "the object {} ({}) is not known to this database",
@@ -89,7 +92,7 @@ async fn verify(store: &dyn Store, bucket: &Bucket) -> Outcome {
     if faults == 0 { Ok(()) } else { Err(format!("missing or damaged objects: {faults}").into()) }
 }
 
-async fn check(store: &dyn Store, bucket: &Bucket, object: ObjectId) -> Result<Checked, Error> {
+async fn check(store: &dyn Shard, bucket: &Bucket, object: ObjectId) -> Result<Checked, Error> {
     let segments = store.segments_in(object).await?;
     if segments.is_empty() {
         return Ok(Checked::default());

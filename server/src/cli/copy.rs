@@ -1,7 +1,5 @@
 //! `tailwater copy`.
 
-use std::path::Path;
-
 use clap::Args;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
@@ -13,26 +11,22 @@ use crate::{
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// The data directory of a server that has been stopped
-    #[arg(long, value_name = "DIR")]
+    /// The data directory, or the PostgreSQL URL, of a deployment that has been stopped
+    #[arg(long, value_name = "DIR|URL")]
     from: String,
-    /// A PostgreSQL database that holds no streams, or an unfinished copy
+    /// A PostgreSQL database, with or without shards, that holds no streams or an unfinished copy
     #[arg(long, value_name = "URL")]
     to: String,
 }
 
 pub(super) async fn run(Arguments { from, to }: Arguments) -> Outcome {
-    // Not repeated in the message, since it may hold a password.
-    if from.contains("://") {
-        return Err("--from takes a data directory; to copy from PostgreSQL, use pg_dump".into());
-    }
     let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} rows, {eta} left")?;
     let bar = ProgressBar::no_length().with_style(style);
     let report = |progress: Progress| {
         bar.set_length(progress.all_rows);
         bar.set_position(progress.verified_rows);
     };
-    let copied = store::copy(Path::new(&from), &to, Config::default().database_wait, report).await;
+    let copied = store::copy(&from, &to, Config::default().database_wait, report).await;
     bar.finish_and_clear();
     let Progress { streams, verified_rows, written_rows, .. } = copied?;
     let [streams, verified, written] = [streams, verified_rows, written_rows].map(HumanCount);

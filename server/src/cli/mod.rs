@@ -4,6 +4,7 @@ mod archive;
 mod check_config;
 mod client;
 mod copy;
+mod migrate;
 mod serve;
 mod token;
 
@@ -11,7 +12,7 @@ use std::{error::Error, io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::config::{ServeFlags, StoreFlags};
+use crate::config::ServeFlags;
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -29,9 +30,9 @@ enum Command {
     Serve(Box<ServeFlags>),
     #[command(flatten)]
     Client(Box<client::Command>),
-    /// Bring the database's schema up to date, for servers whose role may not change it
-    Migrate(StoreFlags),
-    /// Copy all that a stopped server keeps in SQLite to PostgreSQL
+    /// Bring the database's schema up to date, for servers whose role may not change it, or make shards on Citus
+    Migrate(migrate::Arguments),
+    /// Copy a stopped deployment from SQLite to PostgreSQL, or from either to Citus
     Copy(copy::Arguments),
     /// Look after the bucket that holds old data
     #[command(subcommand)]
@@ -62,7 +63,7 @@ async fn run(command: Command) -> ExitCode {
     report(match command {
         Command::Serve(flags) => serve::serve(*flags).await,
         Command::Client(command) => return command.run().await,
-        Command::Migrate(flags) => serve::migrate(flags).await,
+        Command::Migrate(arguments) => migrate::run(arguments).await,
         Command::Copy(arguments) => copy::run(arguments).await,
         Command::Archive(command) => archive::run(command).await,
         Command::CheckConfig(arguments) => check_config::run(&arguments),

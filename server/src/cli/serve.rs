@@ -1,12 +1,11 @@
-//! `tailwater serve` and `tailwater migrate`.
+//! `tailwater serve`.
 
 use futures_util::{Stream, StreamExt, stream};
 
 use super::{Outcome, print};
 use crate::{
     Server,
-    config::{Config, ServeFlags, StoreFlags},
-    server::open_store,
+    config::{Config, ServeFlags},
     telemetry,
 };
 
@@ -39,13 +38,6 @@ pub(super) async fn serve(flags: ServeFlags) -> Outcome {
         () = server.shutdown() => Ok(()),
         () = signals.next() => Err("stopped before the drain had finished".into()),
     }
-}
-
-pub(super) async fn migrate(flags: StoreFlags) -> Outcome {
-    let store = open_store(&flags.load()?).await?;
-    store.close().await;
-    print(format_args!("the schema is up to date (store: {})", store.describe()));
-    Ok(())
 }
 
 /// Raises the limit on open files as far as allowed, and keeps connections within it, since past it the

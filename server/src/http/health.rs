@@ -18,7 +18,7 @@ use super::{
 use crate::model::Permission;
 
 pub fn routes(app: &App, surface: Surface) -> Router<Arc<App>> {
-    let router = Router::new().route("/healthz", get(async || ok())).route("/readyz", get(ready));
+    let router = Router::new().route("/healthz", get(async || ok(Vec::new()))).route("/readyz", get(ready));
     match surface {
         Surface::Metrics => {
             router.route("/metrics", get(async |State(app): State<Arc<App>>| metrics(&app).await))
@@ -30,19 +30,18 @@ pub fn routes(app: &App, surface: Surface) -> Router<Arc<App>> {
     }
 }
 
-fn ok() -> Response {
-    ([(header::CACHE_CONTROL, NO_STORE)], "ok\n").into_response()
+fn ok(troubles: Vec<String>) -> Response {
+    let text = troubles.into_iter().fold("ok\n".to_owned(), |text, trouble| text + &trouble + "\n");
+    ([(header::CACHE_CONTROL, NO_STORE)], text).into_response()
 }
 
 async fn ready(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     if app.is_draining.load(Relaxed) {
         return Err(ApiError::new(ErrorCode::UNAVAILABLE, "the server is shutting down"));
     }
-    app.streams
-        .check_ready()
-        .await
-        .map(|()| ok())
-        .map_err(|reason| ApiError::new(ErrorCode::UNAVAILABLE, reason))
+    let troubles =
+        app.streams.check_ready().await.map_err(|reason| ApiError::new(ErrorCode::UNAVAILABLE, reason))?;
+    Ok(ok(troubles))
 }
 
 async fn guarded_metrics(State(app): State<Arc<App>>, request: Parts) -> Result<Response, ApiError> {
@@ -56,5 +55,5 @@ async fn metrics(app: &App) -> Response {
     app.metrics.live_readers.set(app.live_readers.used() as f64);
     app.metrics.bytes_in_flight.set(app.bodies.used() as f64);
     let headers = [(header::CONTENT_TYPE, "text/plain; version=0.0.4"), (header::CACHE_CONTROL, "no-store")];
-    (headers, app.metrics.render()).into_response()
+    (headers, app.metrics.render(&app.streams.workers())).into_response()
 }

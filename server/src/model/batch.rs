@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     Append, Appended, Change, Changes, Create, Delivered, Digest, Head, IdleProducers, Micros, Position,
-    ProducerState, Publish, Refusal, Rules, StreamId, StreamPath, Trim, Usage, UsedKey,
+    ProducerState, Publish, Refusal, Rules, Sharding, StreamId, StreamPath, Trim, Usage, UsedKey,
 };
 
 /// The database's view of the present.
@@ -84,6 +84,7 @@ pub struct Batch<'a> {
     pub(super) moment: Moment,
     /// How long appends have been possible, as far as the node knows.
     pub writable_for: Micros,
+    pub sharding: Sharding,
     pub(super) random: fastrand::Rng,
     /// Counts up from the time in microseconds, so that a new stream never takes the id of a deleted one
     /// whose rows are still to be freed. The primary key stops two batches that began at the same instant.
@@ -94,6 +95,7 @@ pub struct Batch<'a> {
     pub(super) keys: HashMap<(StreamId, Digest), UsedKey>,
     pub(super) quota_left: HashMap<StreamPath, Usage>,
     pub(super) removed: Vec<StreamId>,
+    pub(super) unforked: Vec<(StreamId, StreamId)>,
     pub(super) released: Vec<StreamId>,
     pub(super) delivered: Vec<Delivered>,
     pub(super) must_flush: bool,
@@ -108,12 +110,14 @@ impl<'a> Batch<'a> {
             moment,
             next_id: (moment.now << 11) + random.i64(0..1 << 11),
             writable_for: Micros::MAX,
+            sharding: Sharding::ONE,
             random,
             streams: HashMap::default(),
             producers: HashMap::default(),
             keys: HashMap::default(),
             quota_left: HashMap::default(),
             removed: Vec::new(),
+            unforked: Vec::new(),
             released: Vec::new(),
             delivered: Vec::new(),
             must_flush: false,
@@ -190,8 +194,8 @@ impl<'a> Batch<'a> {
         }
         let deadlines = streams.iter().filter_map(|change| change.before.as_ref()?.deadline);
         let save_by = deadlines.filter(|deadline| *deadline > now).min().unwrap_or(Micros::MAX);
-        let Self { moment, removed, released, delivered, must_flush, .. } = self;
-        Changes { moment, removed, released, delivered, streams, must_flush, save_by }
+        let Self { moment, removed, unforked, released, delivered, must_flush, .. } = self;
+        Changes { moment, removed, unforked, released, delivered, streams, must_flush, save_by }
     }
 
     pub(super) fn head(&self, path: &StreamPath) -> Option<&Head> {

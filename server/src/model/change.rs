@@ -137,6 +137,8 @@ pub struct Changes {
     pub moment: Moment,
     /// To be removed first, since a new stream may take the path of one.
     pub removed: Vec<StreamId>,
+    /// The forks among them, each after its source.
+    pub unforked: Vec<(StreamId, StreamId)>,
     /// Streams of which a fork needs fewer rows than before.
     pub released: Vec<StreamId>,
     /// Messages that leave the outbox.

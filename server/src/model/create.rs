@@ -142,8 +142,10 @@ impl Batch<'_> {
             .or(inherited.and_then(|spec| spec.lifetime))
             .or(policy.ttl_seconds.map(Lifetime::Idle));
         let content_type = create.content_type.as_ref().or(inherited.map(|spec| &spec.content_type));
+        let id = self.sharding.id_in(self.sharding.of_path(path), self.next_id);
+        self.next_id = id + 1;
         let spec = Spec {
-            id: self.next_id,
+            id,
             path: path.clone(),
             content_type: content_type.cloned().unwrap_or_default(),
             mode: create.mode.unwrap_or(policy.mode),
@@ -153,7 +155,6 @@ impl Batch<'_> {
             idle_close: create.idle_close.or(policy.idle_close),
             origin: source.map(|(source, fork, point)| origin(source, fork, point)),
         };
-        self.next_id += 1;
         let mut head = Head {
             spec: Arc::new(spec),
             version: 0,

@@ -155,18 +155,23 @@ impl Batch<'_> {
             // Nothing reads these again, and they hold their writers' words.
             (head.close_reason, head.closed_by, head.stream_seq, head.producers) = Default::default();
         } else {
+            let source_id = head.lineage().last().map(|source| source.id);
             if let Some(source) = head.spec.origin.as_ref().map(|origin| origin.source.clone()) {
                 if !self.holds(&source) {
                     return Err(Verdict::AlsoNeeds(source));
                 }
                 let now = self.moment.now;
-                if let Some(Change { head, work, .. }) = self.change(&source) {
+                // If the source's shard has been restored, its path may have gone to another stream.
+                let source = self.change(&source).filter(|change| Some(change.head.id()) == source_id);
+                if let Some(Change { head, work, .. }) = source {
                     head.forks -= 1;
                     work.extend((head.forks == 0 && head.has_ended(now)).then_some((Task::Expiry, now)));
                 }
             }
             let change = self.streams.insert(path.clone(), None).flatten();
-            self.removed.extend(change.and_then(|change| change.before).map(|stored| stored.id()));
+            let stored = change.and_then(|change| change.before).map(|stored| stored.id());
+            self.removed.extend(stored);
+            self.unforked.extend(source_id.zip(stored));
         }
         self.released.extend(released);
         self.must_flush = true;

@@ -29,6 +29,7 @@ mod rows;
 mod rules;
 mod scope;
 mod segment;
+mod sharding;
 pub mod subscription;
 #[cfg(test)]
 pub mod testing;
@@ -66,6 +67,7 @@ pub use scope::Scope;
 pub use segment::{
     Contents, Damaged, Frame, Run, SEGMENT_BYTES, Segment, compress, decompress, indexed_rows,
 };
+pub use sharding::Sharding;
 pub use way::{Way, way};
 pub use work::{Task, Work, round_up};
 

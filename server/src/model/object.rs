@@ -38,6 +38,12 @@ impl Object {
     /// An upload that has not ended after this long has failed.
     pub const UPLOAD_TIME: Micros = 600 * SECOND;
 
+    /// An object from before a copy into shards has frames of several of them. The home schema owns it, and deletes it
+    /// in the end. Each of those shards has a record that counts no bytes, and that it only forgets.
+    pub fn is_borrowed(&self) -> bool {
+        self.bytes == 0
+    }
+
     /// `hold_until` is from [`Marker::hold_until`].
     pub fn fate(&self, moment: Moment, keep_deleted: Micros, hold_until: Micros) -> Fate {
         let at = |time, fate| if moment.now < time { Fate::WaitUntil(time) } else { fate };

@@ -35,6 +35,10 @@ impl StoreError {
         Self::Unavailable("it did not answer in time".into())
     }
 
+    pub fn worker_down() -> Self {
+        Self::Unavailable("a worker does not answer".into())
+    }
+
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
@@ -106,6 +110,10 @@ pub(super) fn cause(error: &sqlx::Error) -> String {
         other => other.to_string(),
     };
     let remedy = match cause.contains("invalid peer certificate") {
+        true if cause.contains("UnsupportedCertVersion") => {
+            "; the server has an X.509 version 1 certificate, as Citus makes for itself; give it one of version 3, \
+             or on a private network use sslmode=disable"
+        }
         true => {
             "; the URL has it verified, so name its authority's file in sslrootcert, and a host that it lists; \
              for another host, use sslmode=verify-ca, set SSL_CERT_FILE to the same file and unset SSL_CERT_DIR"

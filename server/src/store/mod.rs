@@ -12,13 +12,15 @@ pub mod postgres;
 mod queue;
 mod schema;
 mod segments;
+mod shard;
+mod shards;
 pub mod sqlite;
 mod subscriptions;
 mod tenants;
 mod upkeep;
 mod writer;
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use bucket::{Bucket, BucketError};
@@ -29,63 +31,32 @@ pub use objects::Objects;
 pub use outbox::{Outbox, PublishLimits, Published, Waiting};
 pub use queue::{Claim, Queue};
 pub use segments::{Located, Packed, Segments, Stored, StoredBytes};
+pub use shard::{Shard, WorkerState};
+pub use shards::{LiveHeads, Reach, Shards};
 pub use subscriptions::Subscriptions;
 pub use tenants::{Erasure, Forks, Leftovers, Tenants};
 pub use upkeep::{Due, Garbage, Upkeep};
 pub use writer::{Loaded, Lock, Receipt, Writer};
 
-use crate::model::{EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath};
+use crate::model::StreamId;
 
+/// What belongs to no one stream, and the way to the shards, which have the rest.
+///
 /// Every method is one short statement or a few, and safe to repeat.
 #[async_trait]
-pub trait Store: Upkeep + Queue + Segments + Objects + Subscriptions + Tenants + Send + Sync {
+pub trait Store: Subscriptions + Tenants + Send + Sync {
     /// Where the data is, for people. Holds no secret.
     fn describe(&self) -> String;
 
-    fn writer(&self) -> Box<dyn Writer>;
+    fn shards(self: Arc<Self>) -> Shards;
+
+    /// The servers that hold the shards, if the store has shards.
+    fn workers(&self) -> Vec<WorkerState> {
+        Vec::new()
+    }
 
     /// Succeeds if the database answers and takes writes.
     async fn ping(&self) -> Result<()>;
-
-    /// The present [`crate::model::Moment::boot`].
-    async fn boot(&self) -> Result<i64>;
-
-    /// Which of these streams once had the token in their history, each with the last position that it covered.
-    async fn old_token(&self, token: u64, streams: &[StreamId]) -> Result<Vec<(StreamId, Position)>>;
-
-    async fn heads(&self, paths: &[StreamPath]) -> Result<Snapshot>;
-
-    async fn heads_by_id(&self, streams: &[StreamId]) -> Result<Snapshot>;
-
-    /// Up to `limit` heads whose paths are `from` or later, in the order of their bytes.
-    async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot>;
-
-    async fn path_of(&self, stream: StreamId) -> Result<Option<StreamPath>>;
-
-    /// For each of these streams that exists, what follows the position beside it: a few rows that end within
-    /// `max_bytes`. Also returns the database's time.
-    async fn new_rows(
-        &self,
-        tails: &[(StreamId, Position)],
-        max_bytes: i64,
-    ) -> Result<(Micros, Vec<NewRows>)>;
-
-    /// For each stream and position, the stream's own segment that holds it, or else its last own row that starts at or
-    /// before it.
-    async fn locate(&self, places: &[(StreamId, Position)]) -> Result<Vec<Option<Located>>>;
-
-    /// The stream's own data from the start of `range`: some or all of the range, or nothing if it has been freed.
-    async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Stored>;
-
-    /// The ephemeral rows between `after` and the head's tail that are still in their window, oldest
-    /// first. Stops at `max_rows`, or after the row that reaches `max_bytes`.
-    async fn ephemeral(
-        &self,
-        head: &Head,
-        after: Point,
-        max_bytes: i64,
-        max_rows: usize,
-    ) -> Result<Vec<EphemeralRow>>;
 
     /// The way to other nodes, if the store can have any.
     fn peers(&self) -> Option<&dyn Peers>;

@@ -29,6 +29,11 @@ pub trait Objects {
     /// Durable. Does nothing if the object has been used since it was read.
     async fn mark_dead(&self, object: &Object) -> Result<()>;
 
+    /// Whether a shard still [borrows](Object::is_borrowed) it.
+    async fn is_lent(&self, _object: ObjectId) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn forget_object(&self, object: ObjectId) -> Result<()>;
 
     async fn marker(&self) -> Result<Marker>;

@@ -37,7 +37,7 @@ pub trait Outbox: Send + Sync {
     /// Returns at a hint that something was published. Commits in the 20 ms after one send none.
     async fn woken(&self);
 
-    /// The first messages for paths other than `except`. Stops at `max_rows`, or after the one that reaches
+    /// The first messages for paths other than `except`, and for shards that are not down. Stops at `max_rows`, or after the one that reaches
     /// `max_bytes`. They stay in the outbox until a save removes them, which fails if another has done so.
     async fn waiting(&self, except: &[&str], max_rows: usize, max_bytes: usize) -> Result<Waiting>;
 

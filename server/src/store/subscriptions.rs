@@ -58,9 +58,6 @@ pub trait Subscriptions {
 
     async fn explicit_paths(&self, id: SubscriptionId) -> Result<Vec<StreamPath>>;
 
-    /// The paths of streams, in order, those that have ended included.
-    async fn paths(&self, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>>;
-
     /// Saves each revision whole or not at all, and returns the subscriptions that were saved.
     async fn revise(&self, revisions: &[Revision]) -> Result<Vec<SubscriptionId>>;
 

@@ -1,6 +1,4 @@
-//! The statements about all streams under a prefix: what they take up, and their erasure.
-
-use std::ops::Range;
+//! The statements about all streams under a prefix, by which they are erased.
 
 use async_trait::async_trait;
 
@@ -17,6 +15,15 @@ pub struct Erasure {
     pub prefix: Prefix,
     /// The path from which it looks for more streams.
     pub resume_at: String,
+    /// With shards, `requested_at` on the clock of each.
+    pub cutoffs: Vec<Micros>,
+}
+
+impl Erasure {
+    /// By when a stream of the shard must have been created to count. Without an erasure, all do.
+    pub(super) fn cutoff(erasure: Option<&Self>, shard: usize) -> Micros {
+        erasure.map_or(Micros::MAX, |it| it.cutoffs.get(shard).copied().unwrap_or(it.requested_at))
+    }
 }
 
 /// What is left under a prefix of streams that have been deleted or trimmed.
@@ -38,10 +45,6 @@ pub struct Forks {
 
 #[async_trait]
 pub trait Tenants {
-    /// Of the streams in these ranges of paths. Each byte counts for the stream that it was appended to, for as long as
-    /// that stream or a fork can read it.
-    async fn usage(&self, ranges: &[Range<String>]) -> Result<Usage>;
-
     /// Durable. Records and queues the erasure, and drops the messages that wait in the outbox for its streams.
     async fn begin_erasure(&self, prefix: &Prefix, with_forks: bool) -> Result<()>;
 
@@ -53,16 +56,16 @@ pub trait Tenants {
     /// With `None`, ends it. Does nothing if it has been requested again since it was read.
     async fn advance_erasure(&self, erasure: &Erasure, resume_at: Option<&str>) -> Result<()>;
 
-    /// Of the streams that were created by then.
-    async fn forks_outside(&self, prefix: &Prefix, created_by: Micros, limit: usize) -> Result<Forks>;
+    /// With an erasure, only of the streams that it is for.
+    async fn forks_outside(&self, prefix: &Prefix, erasure: Option<&Erasure>, limit: usize) -> Result<Forks>;
 
     /// Drops up to `limit` published messages that its streams refused, if the store has any. Returns how many.
     async fn erase_failures(&self, _erasure: &Erasure, _limit: usize) -> Result<usize> {
         Ok(0)
     }
 
-    /// Counts only the garbage of streams that were created by then.
-    async fn leftovers(&self, prefix: &Prefix, created_by: Micros) -> Result<Leftovers>;
+    /// With an erasure, counts only the garbage of the streams that it is for.
+    async fn leftovers(&self, prefix: &Prefix, erasure: Option<&Erasure>) -> Result<Leftovers>;
 
     /// Marks and queues the objects that still hold freed data of the prefix.
     async fn rewrite_objects(&self, prefix: &Prefix) -> Result<()>;
@@ -80,6 +83,7 @@ pub(super) fn erasure(row: &impl Fields) -> Result<Erasure> {
         with_forks: row.flag(2)?,
         prefix: Prefix::stored(row.text(3)?),
         resume_at: row.text(4)?.into(),
+        cutoffs: Vec::new(),
     })
 }
 
@@ -94,8 +98,4 @@ pub(super) fn forks(rows: &[impl Fields]) -> Result<Forks> {
         first: rows.iter().map(stream).collect::<Result<_>>()?,
         count: rows.first().map_or(Ok(0), |row| row.int(2))?,
     })
-}
-
-pub(super) fn leftovers(row: &impl Fields) -> Result<Leftovers> {
-    Ok(Leftovers { is_being_erased: row.flag(0)?, freeing: row.int(1)?, objects: row.int(2)? })
 }

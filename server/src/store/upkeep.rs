@@ -21,23 +21,29 @@ pub struct Due {
     pub orphans: Option<Micros>,
     pub ephemeral: Option<Micros>,
     pub receipts_and_keys: Option<Micros>,
-    pub published: Option<Micros>,
-    pub subscription: Option<Micros>,
-    /// Or links of deleted ones.
-    pub has_subscriptions: bool,
     /// Changes whenever any node has changed a stream or a subscription.
     pub writes: i64,
     /// Changes whenever the database may have lost commits.
     pub boot: i64,
+    pub published: Option<Micros>,
+    pub subscription: Option<Micros>,
+    /// Or links of deleted ones.
+    pub has_subscriptions: bool,
+}
+
+fn until(row: &impl Fields, index: usize) -> Result<Option<Micros>> {
+    let now = row.int(0)?;
+    Ok(row.maybe_int(index)?.map(|time| time.saturating_sub(now)))
 }
 
 impl Due {
-    pub(super) const BOOT_COLUMN: usize = 18;
+    /// The index of the column after those of [`Self::from_row`].
+    pub(super) const AFTER: usize = 16;
 
-    /// From the time, and then the fields in their order, with times in place of spans.
+    /// From the time, and then the fields in their order, with times in place of spans. It leaves out those of
+    /// [`Self::with_home`].
     pub(super) fn from_row(row: &impl Fields) -> Result<Self> {
-        let now = row.int(0)?;
-        let until = |index| row.maybe_int(index).map(|time| time.map(|time| time.saturating_sub(now)));
+        let until = |index| until(row, index);
         Ok(Self {
             tasks: [until(1)?, until(2)?, until(3)?, until(4)?, until(5)?, until(6)?, until(7)?],
             sweep: until(8)?,
@@ -46,12 +52,16 @@ impl Due {
             orphans: until(11)?,
             ephemeral: until(12)?,
             receipts_and_keys: until(13)?,
-            published: until(14)?,
-            subscription: until(15)?,
-            has_subscriptions: row.flag(16)?,
-            writes: row.int(17)?,
-            boot: row.int(Self::BOOT_COLUMN)?,
+            writes: row.int(14)?,
+            boot: row.int(15)?,
+            ..Self::default()
         })
+    }
+
+    /// Adds the three fields about the outbox and subscriptions, from the columns that begin at `first`.
+    pub(super) fn with_home(self, row: &impl Fields, first: usize) -> Result<Self> {
+        let (published, subscription) = (until(row, first)?, until(row, first + 1)?);
+        Ok(Self { published, subscription, has_subscriptions: row.flag(first + 2)?, ..self })
     }
 
     pub fn of(&self, task: Task) -> Option<Micros> {

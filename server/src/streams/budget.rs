@@ -5,6 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::store::{Shard, Shards};
+
 #[derive(Debug, Clone)]
 pub struct Budget {
     free: Arc<Semaphore>,
@@ -41,6 +43,19 @@ impl Budget {
 
     pub fn free(&self) -> usize {
         self.free.available_permits()
+    }
+}
+
+/// A budget of places for each of the database's servers, so that the work on a slow one keeps no other waiting.
+pub(super) struct PerServer(Vec<Budget>);
+
+impl PerServer {
+    pub fn new(shards: &Shards, size: usize) -> Arc<Self> {
+        Arc::new(Self(shards.with_home.iter().map(|_| Budget::new(size)).collect()))
+    }
+
+    pub fn of(&self, shard: &dyn Shard) -> &Budget {
+        &self.0[shard.server()]
     }
 }
 

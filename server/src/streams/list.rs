@@ -6,10 +6,7 @@ use super::{
     failure::{Failure, patiently},
     node::Node,
 };
-use crate::{
-    model::{Head, Scope, StreamId, StreamPath},
-    store::Snapshot,
-};
+use crate::model::{Head, Scope, StreamId, StreamPath};
 
 /// A page ends after this many heads or queries, however few streams it has found by then.
 const MAX_HEADS: usize = 10_000;
@@ -75,7 +72,7 @@ impl Listings {
         let wait = self.node.config.database_wait;
         let mut from = successor(&passed.after);
         if let Some(id) = passed.hidden
-            && let Some(path) = patiently(wait, || self.node.store.path_of(id)).await?
+            && let Some(path) = patiently(wait, || self.node.shards.of(id).path_of(id)).await?
         {
             from = from.max(successor(path.as_str()));
         }
@@ -84,18 +81,17 @@ impl Listings {
         let (mut heads, mut wanted, mut scanned) = (Vec::new(), limit + 1, 0);
         for _ in 0..MAX_QUERIES {
             let Some(start) = scope.seek(&from) else { return Ok(Listing { heads, next: None }) };
-            let Snapshot { now, heads: found } =
-                patiently(wait, || self.node.store.scan(start, wanted)).await?;
-            let Some(last) = found.last() else { return Ok(Listing { heads, next: None }) };
+            let found = patiently(wait, || self.node.shards.scan(start, wanted)).await?;
+            let Some((last, _)) = found.last() else { return Ok(Listing { heads, next: None }) };
             let (is_end, ran_out_of_scope) = (found.len() < wanted, !scope.holds(last.spec.path.as_str()));
             from = successor(last.spec.path.as_str());
             scanned += found.len();
 
-            for head in found {
+            for (head, has_ended) in found {
                 let path = &head.spec.path;
                 if !scope.holds(path.as_str()) || !may_see(path) {
                     passed.hidden = Some(head.id());
-                } else if head.has_ended(now) {
+                } else if has_ended {
                     passed = Bookmark::at(&head);
                 } else if heads.len() == limit {
                     let next = heads.last().map(Bookmark::at);

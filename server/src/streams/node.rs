@@ -12,7 +12,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     config::Config,
     model::{Micros, micros},
-    store::{Bucket, Due, Store, StoreError},
+    store::{Bucket, Due, Shards, Store, StoreError},
     telemetry::Metrics,
 };
 
@@ -23,13 +23,14 @@ const STALL: Duration = Duration::from_secs(2);
 
 pub struct Node {
     pub store: Arc<dyn Store>,
+    pub shards: Shards,
     pub bucket: Option<Arc<Bucket>>,
     pub config: Arc<Config>,
     pub metrics: Arc<Metrics>,
-    /// As of the last poll.
-    pub due: watch::Sender<Due>,
-    /// When the node started, or last found that writes could not be stored.
-    last_outage: Mutex<Instant>,
+    /// As of the last poll of each of [`Shards::with_home`].
+    pub due: Vec<watch::Sender<Due>>,
+    /// When the node started, or last found that a shard's writes could not be stored.
+    last_outage: Vec<Mutex<Instant>>,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -41,13 +42,15 @@ impl Node {
         config: Arc<Config>,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
-        let (due, tasks, stopping) = Default::default();
-        let (bucket, last_outage) = (bucket.map(Arc::new), Mutex::new(Instant::now()));
-        Arc::new(Self { store, bucket, config, metrics, due, last_outage, tasks, stopping })
+        let (shards, bucket, (tasks, stopping)) =
+            (store.clone().shards(), bucket.map(Arc::new), Default::default());
+        let (due, last_outage) =
+            shards.with_home.iter().map(|_| (watch::Sender::default(), Mutex::new(Instant::now()))).unzip();
+        Arc::new(Self { store, shards, bucket, config, metrics, due, last_outage, tasks, stopping })
     }
 
     /// Told how each call to the store ended that should have been quick.
-    pub fn note_outage<T>(&self, started: Instant, result: &Result<T, StoreError>) {
+    pub fn note_outage<T>(&self, shard: usize, started: Instant, result: &Result<T, StoreError>) {
         let is_away = matches!(
             result,
             Err(StoreError::Unavailable(_)
@@ -56,12 +59,12 @@ impl Node {
                 | StoreError::DiskFull(_))
         );
         if is_away || started.elapsed() > STALL {
-            *self.last_outage.lock() = Instant::now();
+            *self.last_outage[shard].lock() = Instant::now();
         }
     }
 
-    pub fn writable_for(&self) -> Micros {
-        micros(self.last_outage.lock().elapsed())
+    pub fn writable_for(&self, shard: usize) -> Micros {
+        micros(self.last_outage[shard].lock().elapsed())
     }
 
     /// Runs a task until the node stops. Every task is safe to cut short at any point, as a crash would.
@@ -76,15 +79,27 @@ impl Node {
         self.tasks.wait().await;
     }
 
-    pub fn due(&self) -> Due {
-        *self.due.borrow()
+    /// The index of the schema that has the subscriptions and the outbox.
+    pub fn home(&self) -> usize {
+        self.due.len() - 1
+    }
+
+    pub fn due(&self, shard: usize) -> Due {
+        *self.due[shard].borrow()
+    }
+
+    /// Changes whenever any node has changed a stream or a subscription, and when a worker comes back.
+    pub fn writes(&self) -> i64 {
+        let of_shard = |shard| if self.shards.is_down(shard) { 0 } else { self.due(shard).writes };
+        (0..self.due.len()).map(of_shard).fold(0, i64::wrapping_add)
     }
 
     /// Returns when work is due. `how_soon` is shown each poll from the next one on.
-    pub async fn until_due(&self, how_soon: impl Fn(&Due) -> Option<Micros>) {
-        let mut polls = self.due.subscribe();
+    pub async fn until_due(&self, shard: usize, how_soon: impl Fn(&Due) -> Option<Micros>) {
+        let mut polls = self.due[shard].subscribe();
         while polls.changed().await.is_ok() {
-            let wait = how_soon(&polls.borrow());
+            let due = *polls.borrow();
+            let wait = how_soon(&due);
             if let Some(wait) = wait.filter(|wait| *wait < micros(POLL)) {
                 return sleep(Duration::from_micros(wait.max(0) as u64)).await;
             }

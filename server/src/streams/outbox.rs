@@ -104,7 +104,11 @@ impl Feeder<'_> {
                 match must_poll {
                     true => sleep(interval.min(POLL_INTERVAL)).await,
                     false if interval < POLL => sleep(interval).await,
-                    false => self.node.until_due(|due| due.published.or(hub.is_polled().then_some(0))).await,
+                    false => {
+                        self.node
+                            .until_due(self.node.home(), |due| due.published.or(hub.is_polled().then_some(0)))
+                            .await
+                    }
                 }
             };
             tokio::select! {

@@ -8,8 +8,8 @@ use super::{
     node::Node,
 };
 use crate::{
-    model::{Micros, Prefix, Usage},
-    store::{self, Forks, Leftovers},
+    model::{Prefix, Usage},
+    store::{self, Forks, Leftovers, Reach},
 };
 
 const MAX_FORKS_NAMED: usize = 1000;
@@ -34,7 +34,7 @@ impl Tenants {
 
     pub async fn usage(&self, prefix: &Prefix) -> Result<Usage, Failure> {
         let ranges = [prefix.range()];
-        self.in_turn(|| self.node.store.usage(&ranges)).await
+        self.in_turn(|| self.node.shards.usage(Reach::All, &ranges)).await
     }
 
     /// Returns once the erasure is recorded. Upkeep does the rest, on any node.
@@ -46,9 +46,8 @@ impl Tenants {
 
     pub async fn remaining(&self, prefix: &Prefix) -> Result<Remaining, Failure> {
         // First, so that once an erasure is said to be over, the other figures are from after it.
-        let leftovers = self.in_turn(|| self.node.store.leftovers(prefix, Micros::MAX)).await?;
-        let forks =
-            self.in_turn(|| self.node.store.forks_outside(prefix, Micros::MAX, MAX_FORKS_NAMED)).await?;
+        let leftovers = self.in_turn(|| self.node.store.leftovers(prefix, None)).await?;
+        let forks = self.in_turn(|| self.node.store.forks_outside(prefix, None, MAX_FORKS_NAMED)).await?;
         Ok(Remaining { usage: self.usage(prefix).await?, forks, leftovers })
     }
 

@@ -10,7 +10,7 @@ use tailwater_conformance::{
 use crate::small_disk::SmallDisk;
 
 /// Short times, so that faults outlast the wait for the database, and readers keep changing nodes.
-const CONFIG: &str = r#"
+pub const CONFIG: &str = r#"
 database_wait = "2s"
 long_poll_timeout = "1s"
 sse_max_age = "3s"

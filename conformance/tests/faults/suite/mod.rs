@@ -5,8 +5,10 @@
 mod archive;
 mod checker;
 mod checker_tests;
+mod citus;
 mod cluster;
 mod faults;
+mod forks;
 mod history;
 mod idle;
 mod keys;
@@ -20,19 +22,20 @@ mod workers;
 mod workloads;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use cluster::Cluster;
 use faults::Fault;
 use load::Load;
 use routes::Routes;
-use tailwater_conformance::Endpoint;
+use tailwater_conformance::{Database, Endpoint, Node};
 use tailwater_producer::ReadMode::{CatchUp, LongPoll, Sse};
 
 /// A run goes on until it has reached both numbers.
-struct Plan {
+struct Plan<F: 'static> {
     seed: u64,
-    kinds: &'static [Fault],
+    kinds: &'static [F],
     faults: u64,
     messages: u64,
 }
@@ -52,52 +55,12 @@ async fn every_fault_leaves_a_true_history() {
         messages: setting("FAULTS_MESSAGES", 20_000),
     };
     let (mut cluster, mut load) = (Cluster::start(3, plan.seed).await, Load::new(plan.seed));
-    let front = &cluster.front;
-
-    for path in ["orders", "events"] {
-        load.create(front, path).await;
-        for n in 0..2 {
-            workloads::producer(&mut load, &format!("{path}-producer-{n}"), front, path, 100);
-            workloads::plain_writer(&mut load, &format!("{path}-writer-{n}"), front, path);
-        }
-        for mode in [CatchUp, LongPoll, Sse] {
-            workloads::reader(&mut load, front, path, mode);
-        }
-    }
-    // Seldom written by two nodes at once, so each reads its head and saves without a lock.
-    load.create(front, "turns").await;
-    workloads::producer(&mut load, "turns-producer", front, "turns", 2);
-    workloads::plain_writer(&mut load, "roaming-writer", front, "turns");
-    workloads::reader(&mut load, front, "turns", Sse);
-    load.create(front, "published").await;
-    workloads::reader(&mut load, front, "published", Sse);
-    for (n, path) in ["orders", "published", "published"].into_iter().enumerate() {
-        publisher::publisher(&mut load, &format!("{path}-publisher-{n}"), &cluster.database, path).await;
-    }
-    // A stream that only one node writes is decided from memory, and is read through all of them.
-    for (n, (node, mode)) in cluster.nodes.iter().zip([CatchUp, LongPoll, Sse]).enumerate() {
-        let path = format!("pinned-{n}");
-        load.create(front, &path).await;
-        workloads::plain_writer(&mut load, &format!("{path}-writer"), node, &path);
-        workloads::reader(&mut load, front, &path, mode);
-        workloads::manager(&mut load, &format!("pinned-{n}-manager"), vec![Endpoint::clone(node)]);
-    }
-    workloads::manager(
-        &mut load,
-        "roaming-manager",
-        cluster.nodes.iter().map(|node| Endpoint::clone(node)).collect(),
-    );
-    let routes = Routes::of(&cluster);
-    load.create(front, "keyed").await;
-    workloads::reader(&mut load, front, "keyed", LongPoll);
-    for n in 0..2 {
-        keys::writer(&mut load, &format!("keyed-writer-{n}"), &routes, "keyed");
-    }
+    let routes = start_clients(&mut load, &cluster.front, &cluster.nodes, &cluster.database).await;
     for n in 0..4 {
         idle::writer(&mut load, &format!("quiet-writer-{n}"), &routes);
     }
-    snapshots::writers_and_compactor(&mut load, &routes, "compacted");
-    run(&plan, &mut cluster, load).await;
+    let node = Endpoint::clone(&cluster.nodes[0]);
+    run(&plan, &node, load, async |fault, load, random| fault.inject(&mut cluster, load, random).await).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -115,11 +78,58 @@ async fn a_million_messages_from_eight_producers_arrive_once_and_in_order() {
     for mode in [LongPoll, Sse] {
         workloads::reader(&mut load, front, "orders", mode);
     }
-    run(&plan, &mut cluster, load).await;
+    let node = Endpoint::clone(&cluster.nodes[0]);
+    run(&plan, &node, load, async |fault, load, random| fault.inject(&mut cluster, load, random).await).await;
     assert!(cluster.front.cut_requests() > 0 && cluster.front.cut_replies() > 0);
 }
 
-async fn run(plan: &Plan, cluster: &mut Cluster, mut load: Load) {
+async fn start_clients(load: &mut Load, front: &Endpoint, nodes: &[Node], database: &Database) -> Routes {
+    for path in ["orders", "events"] {
+        load.create(front, path).await;
+        for n in 0..2 {
+            workloads::producer(load, &format!("{path}-producer-{n}"), front, path, 100);
+            workloads::plain_writer(load, &format!("{path}-writer-{n}"), front, path);
+        }
+        for mode in [CatchUp, LongPoll, Sse] {
+            workloads::reader(load, front, path, mode);
+        }
+    }
+    // Seldom written by two nodes at once, so each reads its head and saves without a lock.
+    load.create(front, "turns").await;
+    workloads::producer(load, "turns-producer", front, "turns", 2);
+    workloads::plain_writer(load, "roaming-writer", front, "turns");
+    workloads::reader(load, front, "turns", Sse);
+    load.create(front, "published").await;
+    workloads::reader(load, front, "published", Sse);
+    for (n, path) in ["orders", "published", "published"].into_iter().enumerate() {
+        publisher::publisher(load, &format!("{path}-publisher-{n}"), database, path).await;
+    }
+    // A stream that only one node writes is decided from memory, and is read through all of them.
+    for (n, (node, mode)) in nodes.iter().zip([CatchUp, LongPoll, Sse]).enumerate() {
+        let path = format!("pinned-{n}");
+        load.create(front, &path).await;
+        workloads::plain_writer(load, &format!("{path}-writer"), node, &path);
+        workloads::reader(load, front, &path, mode);
+        workloads::manager(load, &format!("pinned-{n}-manager"), vec![Endpoint::clone(node)]);
+    }
+    workloads::manager(load, "roaming-manager", nodes.iter().map(|node| Endpoint::clone(node)).collect());
+    let routes = Routes::new(front, nodes);
+    load.create(front, "keyed").await;
+    workloads::reader(load, front, "keyed", LongPoll);
+    for n in 0..2 {
+        keys::writer(load, &format!("keyed-writer-{n}"), &routes, "keyed");
+    }
+    snapshots::writers_and_compactor(load, &routes, "compacted");
+    routes
+}
+
+/// `inject` strikes with one fault, and repairs what that broke.
+async fn run<F: Copy + Debug>(
+    plan: &Plan<F>,
+    node: &Endpoint,
+    mut load: Load,
+    mut inject: impl AsyncFnMut(F, &Load, fastrand::Rng),
+) {
     println!("seed {}", plan.seed);
     let (mut random, started) = (fastrand::Rng::with_seed(plan.seed), Instant::now());
     // Dealt like cards, so that each kind comes once before any comes again.
@@ -135,12 +145,12 @@ async fn run(plan: &Plan, cluster: &mut Cluster, mut load: Load) {
         let fault = deck.pop().unwrap();
         tokio::time::sleep(Duration::from_millis(random.u64(..100))).await;
         println!("{:6.1} s  {fault:?}", started.elapsed().as_secs_f64());
-        fault.inject(cluster, &load, random.fork()).await;
+        inject(fault, &load, random.fork()).await;
         *hits.entry(format!("{fault:?}")).or_default() += 1;
         clients_ran = load.flows().await;
     }
 
-    let (history, clients_ended_well) = load.finish(&cluster.nodes[0]).await;
+    let (history, clients_ended_well) = load.finish(node).await;
     println!("{} faults in {:.0?}: {hits:?}", hits.values().sum::<u64>(), started.elapsed());
     println!("messages: {:?}; {} paths created, closed or deleted", history.totals, history.lives.len());
     println!("cases: {:?}", history.cases);
@@ -159,7 +169,10 @@ async fn run(plan: &Plan, cluster: &mut Cluster, mut load: Load) {
         "with seed {}, a client failed: see its panic above",
         plan.seed
     );
-    assert_eq!(hits.len(), plan.kinds.len(), "some kind of fault never hit");
+    assert!(
+        plan.kinds.iter().all(|kind| hits.contains_key(&format!("{kind:?}"))),
+        "some kind of fault never hit"
+    );
     assert!(!history.cases.values().any(|count| *count == 0), "some case never came up: {:?}", history.cases);
     println!("no violation");
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use sqlx::{Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tailwater_conformance::Database;
 use tokio::time::sleep;
 
@@ -18,6 +18,16 @@ const POLL: Duration = Duration::from_millis(10);
 /// do they count as acknowledged, since the checker expects readers to see what is.
 pub async fn publisher(load: &mut Load, name: &str, database: &Database, path: &'static str) {
     database.execute("CREATE TABLE IF NOT EXISTS ledger (id bigint PRIMARY KEY, committed boolean)").await;
+    // With two phases, the outbox lets go of a message a moment before its stream has it. The head is locked until then.
+    let barrier = match database.count("SELECT count(*) FROM pg_extension WHERE extname = 'citus'").await {
+        0 => None,
+        _ => {
+            let shard = database
+                .count(&format!("SELECT tailwater.shard_of('{path}', count) FROM tailwater.shards"))
+                .await;
+            Some(format!("SELECT 1 FROM tailwater_{shard}.streams WHERE path = '{path}' FOR SHARE"))
+        }
+    };
     let mut application = Application { url: database.url().into(), connection: None };
     load.writer(name.into(), async move |mut actor| {
         let mut rolled_back = 0;
@@ -37,6 +47,9 @@ pub async fn publisher(load: &mut Load, name: &str, database: &Database, path: &
             let waiting = "SELECT EXISTS (SELECT FROM tailwater.outbox WHERE id = ANY($1))";
             while application.ask(waiting, &outbox_ids).await {
                 sleep(POLL).await;
+            }
+            if let Some(barrier) = &barrier {
+                application.insist(barrier).await;
             }
             committed
                 .into_iter()
@@ -93,6 +106,16 @@ impl Application {
         let outcome = "INSERT INTO ledger VALUES (($1::bigint[])[1], false)
                        ON CONFLICT (id) DO UPDATE SET id = excluded.id RETURNING committed";
         self.ask(outcome, &[first]).await
+    }
+
+    /// Repeats a statement that needs a worker until it succeeds.
+    async fn insist(&mut self, sql: &str) {
+        loop {
+            let mut connection = self.connection().await;
+            if sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.is_ok() {
+                return self.connection = Some(connection);
+            }
+        }
     }
 
     /// Repeats a question until the database answers it.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tailwater_conformance::{Endpoint, JSON, Reply, Request, Stream};
+use tailwater_conformance::{Endpoint, JSON, Node, Reply, Request, Stream};
 use tokio::time::{sleep, timeout};
 
-use super::cluster::Cluster;
 use super::load::Actor;
 use super::workloads::NOT_STORED;
 
@@ -21,9 +20,8 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn of(cluster: &Cluster) -> Self {
-        let nodes = cluster.nodes.iter().map(|node| Endpoint::clone(node));
-        Self { endpoints: [Endpoint::clone(&cluster.front)].into_iter().chain(nodes).collect() }
+    pub fn new(front: &Endpoint, nodes: &[Node]) -> Self {
+        Self { endpoints: [front].into_iter().chain(nodes.iter().map(|node| &**node)).cloned().collect() }
     }
 
     /// Through the load balancer, or straight to a node.

@@ -72,7 +72,11 @@ async fn every_message_is_processed_and_no_stale_worker_moves_a_cursor() {
                 record.fenced > 0 && record.workers() > 2
             })
             .await;
-            run(&plan, &mut cluster, load).await;
+            let node = Endpoint::clone(&cluster.nodes[0]);
+            run(&plan, &node, load, async |fault, load, random| {
+                fault.inject(&mut cluster, load, random).await
+            })
+            .await;
         };
         tokio::select! {
             () = faults => {}

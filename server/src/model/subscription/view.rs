@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Cursor, Definition, Link, Name, Phase, Rejection, Spec, State, Subscription, definition::invalid, link,
 };
-use crate::model::{Head, Micros, Offset, StreamPath};
+use crate::model::{Head, Micros, Offset, SECOND, StreamPath};
 
 pub const MAX_EXPLICIT: usize = 10_000;
 /// The most streams in one wake. Those that have waited longest come first.
@@ -50,6 +50,8 @@ pub struct View {
     pub(super) now: Micros,
     pub(super) random: fastrand::Rng,
     pub(super) members: BTreeMap<StreamPath, Member>,
+    /// Some stream was left out because its shard is down, and may have work.
+    pub is_partial: bool,
     /// The state and due time as loaded; `None` for a new subscription.
     stored: Option<(State, Option<Micros>)>,
 }
@@ -58,7 +60,14 @@ impl View {
     /// `seed` must be fresh randomness: ids and versions come from it.
     pub fn new(subscription: Subscription, now: Micros, seed: u64) -> Self {
         let stored = Some((subscription.state.clone(), subscription.due_at));
-        Self { subscription, now, random: fastrand::Rng::with_seed(seed), members: BTreeMap::new(), stored }
+        Self {
+            subscription,
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            members: BTreeMap::new(),
+            is_partial: false,
+            stored,
+        }
     }
 
     /// A new subscription, whose explicit streams must then be loaded and added.
@@ -95,7 +104,7 @@ impl View {
             },
             due_at: Some(now),
         };
-        Self { subscription, now, random, members: BTreeMap::new(), stored: None }
+        Self { subscription, now, random, members: BTreeMap::new(), is_partial: false, stored: None }
     }
 
     /// Accepts a request that repeats the one which created the subscription.
@@ -109,8 +118,8 @@ impl View {
 
     /// Takes in a stream, and brings its link up to date. A matching stream without a link was created
     /// after the backfill, so all of it is work: no append has to record anything for it to be found.
+    /// A stream that has ended, by its own shard's clock, comes without a head.
     pub fn load(&mut self, path: StreamPath, stored: Option<Link>, head: Option<Head>) {
-        let head = head.filter(|head| !head.has_ended(self.now));
         let explicit = stored.as_ref().is_some_and(|link| link.explicit);
         let belongs = explicit || (head.is_some() && self.subscription.matches(&path));
         let cursor = head.as_ref().map(|head| match &stored {
@@ -128,6 +137,10 @@ impl View {
         self.members.len()
     }
 
+    pub fn has_loaded(&self, path: &StreamPath) -> bool {
+        self.members.contains_key(path)
+    }
+
     pub fn head(&self, path: &StreamPath) -> Option<&Head> {
         self.members.get(path)?.head.as_ref()
     }
@@ -139,7 +152,7 @@ impl View {
     /// Records that all streams before `next` have been loaded; with `None`, that all have.
     pub fn backfilled(&mut self, next: Option<String>) {
         // Another node takes over if the request that is doing this goes quiet.
-        self.subscription.due_at = next.is_some().then_some(self.now + 2 * crate::model::SECOND);
+        self.subscription.due_at = next.is_some().then_some(self.now + 2 * SECOND);
         self.subscription.state.phase = next.map_or(Phase::Idle, |from| Phase::Backfilling { from });
     }
 
@@ -188,8 +201,8 @@ impl View {
         // Past a full list there may be pending links that were not loaded.
         let may_have_work =
             self.has_pending() || self.members.values().filter(was_pending).count() > MAX_LISTED;
-        if self.subscription.state.phase == Phase::Idle && may_have_work {
-            self.subscription.due_at.get_or_insert(self.now);
+        if self.subscription.state.phase == Phase::Idle && (may_have_work || self.is_partial) {
+            self.subscription.due_at.get_or_insert(self.now + if may_have_work { 0 } else { SECOND });
         }
         let changed = self.members.into_iter().filter(|(_, member)| member.link != member.stored);
         let links: Vec<_> = changed.map(|(path, member)| (path, member.link)).collect();

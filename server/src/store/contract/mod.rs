@@ -26,7 +26,7 @@ mod subscriptions;
 mod upkeep;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
@@ -56,6 +56,7 @@ rules = [
 
 struct Subject {
     store: Arc<dyn Store>,
+    shard: Arc<dyn Shard>,
     writer: Box<dyn Writer>,
     config: Config,
     /// How long ago the next batches are dated, so that no test waits for time to pass.
@@ -78,7 +79,8 @@ impl Subject {
         config.database_url = database.as_ref().map(|database| Secret(database.url().into()));
         config.data_dir = directory.as_ref().map(|directory| directory.path().into());
         let store = open_store(&config).await.unwrap();
-        Self { writer: store.writer(), store, config, age: 0, database, directory }
+        let shard = store.clone().shards().with_home[0].clone();
+        Self { writer: shard.writer(), store, shard, config, age: 0, database, directory }
     }
 
     /// How long it is until each of the task's entries is due, however far off that is.
@@ -99,7 +101,7 @@ impl Subject {
 
     /// Loads every stream and those that are named, and decides operations that must all be accepted.
     async fn decide(&mut self, lock: Lock, ops: &[(&str, Op)]) -> Changes {
-        let existing = self.store.scan("", 10_000).await.unwrap().heads;
+        let existing = self.shard.scan("", 10_000).await.unwrap().heads;
         let named = ops.iter().map(|(name, _)| path(name));
         let paths: Vec<_> = named.chain(existing.iter().map(|head| head.spec.path.clone())).collect();
         let Loaded { moment, heads, .. } = self.writer.load(&paths, lock).await.unwrap();
@@ -159,17 +161,17 @@ impl Subject {
     }
 
     async fn head(&self, name: &str) -> Head {
-        self.store.heads(&[path(name)]).await.unwrap().heads.remove(0)
+        self.shard.heads(&[path(name)]).await.unwrap().heads.remove(0)
     }
 
     async fn data(&self, stream: StreamId) -> Bytes {
-        let rows = self.store.rows(&[(stream, 0..1 << 30)], 10_000).await.unwrap();
+        let rows = self.shard.rows(&[(stream, 0..1 << 30)], 10_000).await.unwrap();
         rows.into_iter().flat_map(|(_, _, data)| data).collect()
     }
 
     /// A range that is in rows.
     async fn read(&self, stream: StreamId, range: Range<Position>) -> Bytes {
-        let Stored::Rows(data) = self.store.read(stream, range).await.unwrap() else {
+        let Stored::Rows(data) = self.shard.read(stream, range).await.unwrap() else {
             panic!("it is packed")
         };
         data
@@ -178,19 +180,19 @@ impl Subject {
     /// The stream's rows that begin within `range`, as segments.
     async fn packed(&self, stream: StreamId, range: Range<Position>) -> Packed {
         let (rows, mut run) =
-            (self.store.rows(&[(stream, range.clone())], 999).await.unwrap(), Run::at(range.start));
+            (self.shard.rows(&[(stream, range.clone())], 999).await.unwrap(), Run::at(range.start));
         assert!(rows.iter().all(|(_, row, data)| run.push(row.clone(), data)));
         Packed { stream, range, rows: rows.len(), extended: None, segments: run.into_segments(stream) }
     }
 
     async fn pack(&self, packed: &[&Packed]) -> Result<Vec<StreamId>> {
-        self.store.pack(self.store.boot().await?, packed.iter().copied().cloned().collect()).await
+        self.shard.pack(self.shard.boot().await?, packed.iter().copied().cloned().collect()).await
     }
 
     /// Frees all that lies within `range`, and returns the renewed claim.
     async fn free(&self, mut claim: Garbage, mut range: Range<Position>) -> Garbage {
         while !range.is_empty() {
-            claim = self.store.free(&[(claim, range.clone())], 2, SECOND).await.unwrap().remove(0);
+            claim = self.shard.free(&[(claim, range.clone())], 2, SECOND).await.unwrap().remove(0);
             range.start = claim.freed_to;
         }
         claim
@@ -199,7 +201,7 @@ impl Subject {
     /// The data of each ephemeral row that is kept.
     async fn window(&self, name: &str) -> Vec<String> {
         let rows =
-            self.store.ephemeral(&self.head(name).await, Point::default(), 1 << 30, 1000).await.unwrap();
+            self.shard.ephemeral(&self.head(name).await, Point::default(), 1 << 30, 1000).await.unwrap();
         rows.into_iter().map(|row| String::from_utf8(row.block.data).unwrap()).collect()
     }
 

@@ -14,27 +14,27 @@ impl Subject {
         for range in [0..1, 1..2] {
             self.pack(&[&self.packed(stream, range).await]).await.unwrap();
         }
-        self.store.unarchived(&[(stream, Micros::MAX)], 9, 9).await.unwrap()
+        self.shard.unarchived(&[(stream, Micros::MAX)], 9, 9).await.unwrap()
     }
 
     /// Gives each segment ten bytes of a new object.
     async fn archive(&self, object: ObjectId, segments: &[Segment]) {
-        self.store.record_upload(object, 100).await.unwrap();
+        self.shard.record_upload(object, 100).await.unwrap();
         let frames = segments
             .iter()
             .zip(0..)
             .map(|(segment, number)| (segment.clone(), 10 * number..10 * number + 10));
-        self.store.point_at(object, &Vec::from_iter(frames)).await.unwrap();
+        self.shard.point_at(object, &Vec::from_iter(frames)).await.unwrap();
     }
 
     async fn object(&self, object: ObjectId) -> Object {
-        self.store.objects(&[object]).await.unwrap().remove(0)
+        self.shard.objects(&[object]).await.unwrap().remove(0)
     }
 }
 
 async fn segments_move_to_an_object_and_from_it_to_another(mut subject: Subject) {
     let segments = subject.segments("s").await;
-    let (store, stream) = (&subject.store, segments[0].stream);
+    let (store, stream) = (&subject.shard, segments[0].stream);
     assert_eq!(store.unarchived(&[(stream, segments[0].newest_at)], 9, 9).await.unwrap(), segments[..1]);
     assert!(!store.has_archived_segments().await.unwrap());
 
@@ -61,7 +61,7 @@ async fn segments_move_to_an_object_and_from_it_to_another(mut subject: Subject)
 
 async fn an_object_is_either_used_or_marked_dead(mut subject: Subject) {
     let frames = Vec::from_iter(subject.segments("s").await.into_iter().map(|segment| (segment, 0..10)));
-    let store = &subject.store;
+    let store = &subject.shard;
     for object in [1, 2] {
         store.record_upload(object, 10).await.unwrap();
     }
@@ -88,14 +88,14 @@ async fn freeing_a_segment_queues_its_object(mut subject: Subject) {
     let segments = subject.segments("s").await;
     subject.archive(1, &segments).await;
     subject.trim("s", 1).await;
-    let (claim, _) = subject.store.claim_garbage(0, 9).await.unwrap().remove(0);
+    let (claim, _) = subject.shard.claim_garbage(0, 9).await.unwrap().remove(0);
     subject.free(claim, 0..1).await;
-    assert!(subject.store.due().await.unwrap().of(Task::Objects).is_some_and(|wait| wait <= SECOND));
+    assert!(subject.shard.due().await.unwrap().of(Task::Objects).is_some_and(|wait| wait <= SECOND));
     assert_eq!(subject.object(1).await.live_bytes, 10);
 }
 
 async fn the_hold_is_never_shortened_nor_saved_for_another_run(subject: Subject) {
-    let (store, first) = (&subject.store, subject.store.marker().await.unwrap());
+    let (store, first) = (&subject.shard, subject.shard.marker().await.unwrap());
     let boot = store.boot().await.unwrap();
     assert_eq!((first.written, first.moment.boot), (None, boot));
     assert!(matches!(store.save_marker(boot ^ 1, 99).await, Err(StoreError::Outdated)));

@@ -13,7 +13,7 @@ const NO_RULES: i64 = -1;
 
 impl Subject {
     async fn claim(&self, task: Task, limit: usize, lease: Micros) -> Claim {
-        let mut claim = self.store.claim(task, NO_RULES, limit, lease).await.unwrap();
+        let mut claim = self.shard.claim(task, NO_RULES, limit, lease).await.unwrap();
         claim.entries.sort();
         claim
     }
@@ -28,38 +28,38 @@ async fn an_id_is_claimed_by_one_node_with_all_its_entries(subject: Subject) {
     let other_task = Work { task: Task::Retention, ..packing(2, 1) };
     let entries =
         [packing(1, 30), packing(2, 10), packing(2, 10), packing(2, later), packing(3, later), other_task];
-    subject.store.schedule(&entries).await.unwrap();
+    subject.shard.schedule(&entries).await.unwrap();
 
     let first = subject.claim(Task::Packing, 1, HOUR).await;
     assert_eq!(first.entries, [packing(2, 10), packing(2, later)]);
-    subject.store.schedule(&[packing(2, 20)]).await.unwrap();
+    subject.shard.schedule(&[packing(2, 20)]).await.unwrap();
     // A lease that has run out at once.
     for _ in 0..2 {
         assert_eq!(subject.claim(Task::Packing, 9, -SECOND).await.entries, [packing(1, 30)]);
     }
-    let due = subject.store.due().await.unwrap();
+    let due = subject.shard.due().await.unwrap();
     assert_eq!(due.of(Task::Packing).zip(due.of(Task::Retention)).map(|(a, b)| a - b), Some(9));
 
-    subject.store.finish(&first).await.unwrap();
+    subject.shard.finish(&first).await.unwrap();
     assert_eq!(subject.claim(Task::Packing, 9, HOUR).await.entries, [packing(1, 30), packing(2, 20)]);
     assert_eq!(subject.claim(Task::Retention, 9, HOUR).await.entries, [other_task]);
 }
 
 async fn an_entry_that_is_scheduled_again_outlasts_its_claim(subject: Subject) {
-    subject.store.schedule(&[packing(1, 10), packing(2, 10), packing(3, 10)]).await.unwrap();
+    subject.shard.schedule(&[packing(1, 10), packing(2, 10), packing(3, 10)]).await.unwrap();
     let lapsed = subject.claim(Task::Packing, 9, -SECOND).await;
     let claim = subject.claim(Task::Packing, 9, HOUR).await;
-    subject.store.finish(&lapsed).await.unwrap();
-    subject.store.schedule(&[packing(2, 10)]).await.unwrap();
-    subject.store.finish(&claim).await.unwrap();
+    subject.shard.finish(&lapsed).await.unwrap();
+    subject.shard.schedule(&[packing(2, 10)]).await.unwrap();
+    subject.shard.finish(&claim).await.unwrap();
     let left = subject.claim(Task::Packing, 9, HOUR).await;
     assert_eq!((claim.entries.len(), &left.entries[..]), (3, &[packing(2, 10)][..]));
-    subject.store.finish(&left).await.unwrap();
-    assert_eq!(subject.store.due().await.unwrap().of(Task::Packing), None);
+    subject.shard.finish(&left).await.unwrap();
+    assert_eq!(subject.shard.due().await.unwrap().of(Task::Packing), None);
 }
 
 async fn only_a_node_with_the_queues_rules_claims(subject: Subject) {
-    let store = &subject.store;
+    let store = &subject.shard;
     store.schedule(&[packing(1, 10)]).await.unwrap();
     for (rules, turn, is_adopted) in [(7, HOUR, true), (7, 0, false), (8, HOUR, false), (8, 0, true)] {
         assert_eq!(store.adopt_rules(rules, turn).await.unwrap(), is_adopted);
@@ -77,10 +77,10 @@ async fn a_sweep_queues_each_stream_once(mut subject: Subject) {
     }
     subject.age = HOUR;
     let ended = subject.run("ended", lasting(Lifetime::Idle(1))).await.streams[0].head.id();
-    subject.store.finish(&subject.claim(Task::Expiry, 9, HOUR).await).await.unwrap();
+    subject.shard.finish(&subject.claim(Task::Expiry, 9, HOUR).await).await.unwrap();
     streams.insert(0, ended);
 
-    let store = &subject.store;
+    let store = &subject.shard;
     assert!(!store.sweep(2).await.unwrap() && store.adopt_rules(7, 0).await.unwrap());
     for expected in streams.chunks(2) {
         assert!(store.due().await.unwrap().sweep.is_some() && store.sweep(2).await.unwrap());
@@ -106,8 +106,8 @@ async fn a_streams_entries_go_with_its_garbage(mut subject: Subject) {
             Some(op) => subject.run("s", op).await,
             None => subject.trim("s", 1).await,
         };
-        let (claim, _) = subject.store.claim_garbage(0, 9).await.unwrap().remove(0);
-        subject.store.finish_garbage(&[claim]).await.unwrap();
+        let (claim, _) = subject.shard.claim_garbage(0, 9).await.unwrap().remove(0);
+        subject.shard.finish_garbage(&[claim]).await.unwrap();
     }
     assert_eq!(counts(&subject).await, (0, 0));
 }

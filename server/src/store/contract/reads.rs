@@ -36,15 +36,15 @@ async fn paths_are_exact_and_sort_as_bytes(mut subject: Subject) {
         ["1", "B", "NULL", "a", "a \"b\" \\ 'c' {d,e}", "a%", "a/b", "a_", "e\u{301}", "é", "\u{FFFD}", "🌊"];
     let changes = subject.save(&sorted.map(|name| (name, create(BYTES).into()))).await;
     for name in sorted {
-        let found = subject.store.heads(&[path(name), path("missing"), path(name)]).await.unwrap();
+        let found = subject.shard.heads(&[path(name), path("missing"), path(name)]).await.unwrap();
         assert_eq!(names(&found.heads), [name]);
-        assert_eq!(subject.store.path_of(found.heads[0].id()).await.unwrap(), Some(path(name)));
+        assert_eq!(subject.shard.path_of(found.heads[0].id()).await.unwrap(), Some(path(name)));
         assert!((changes.moment.now..changes.moment.now + HOUR).contains(&found.now));
     }
-    assert_eq!(subject.store.path_of(7).await.unwrap(), None);
-    assert_eq!(names(&subject.store.scan("", 99).await.unwrap().heads), sorted);
-    assert_eq!(names(&subject.store.scan("a%", 3).await.unwrap().heads), sorted[5..8]);
-    assert!(subject.store.scan("🌊\u{1}", 9).await.unwrap().heads.is_empty());
+    assert_eq!(subject.shard.path_of(7).await.unwrap(), None);
+    assert_eq!(names(&subject.shard.scan("", 99).await.unwrap().heads), sorted);
+    assert_eq!(names(&subject.shard.scan("a%", 3).await.unwrap().heads), sorted[5..8]);
+    assert!(subject.shard.scan("🌊\u{1}", 9).await.unwrap().heads.is_empty());
 }
 
 async fn new_rows_are_given_for_many_streams_within_limits(mut subject: Subject) {
@@ -52,7 +52,7 @@ async fn new_rows_are_given_for_many_streams_within_limits(mut subject: Subject)
         (subject.stream("few", &["ab", "c", "def"]).await, subject.stream("many", &["x"; 70]).await);
     let found = async |stream, position, max_bytes| {
         let (now, mut found) =
-            subject.store.new_rows(&[(7, 0), (stream, position), (many, 69)], max_bytes).await.unwrap();
+            subject.shard.new_rows(&[(7, 0), (stream, position), (many, 69)], max_bytes).await.unwrap();
         assert!(now > 0 && found.len() == 2 || stream == many);
         let rows = found.remove(0).rows?;
         Some(Vec::from_iter(
@@ -68,7 +68,7 @@ async fn new_rows_are_given_for_many_streams_within_limits(mut subject: Subject)
 
     let head = subject.head("few").await;
     subject.run("few", Append { stream_seq: Some("1".into()), ..bytes("g").by("p", 0, 0) }).await;
-    let NewRows { version, rows, .. } = subject.store.new_rows(&[(few, 6)], 99).await.unwrap().1.remove(0);
+    let NewRows { version, rows, .. } = subject.shard.new_rows(&[(few, 6)], 99).await.unwrap().1.remove(0);
     assert_eq!(
         (version, Change::of_rows(&head, rows.unwrap()).unwrap().head),
         (head.version, subject.head("few").await)
@@ -84,7 +84,7 @@ async fn a_position_finds_its_row(mut subject: Subject) {
         Some(Located::Row(ChunkIndex { start, committed_at: changes.moment.now, bounds: block.bounds }));
 
     let places = [(stream, 2), (stream, 99), (other, 0), (stream, 3), (stream, 4)];
-    let found = subject.store.locate(&places).await.unwrap();
+    let found = subject.shard.locate(&places).await.unwrap();
     assert!(matches!(&found[0], Some(Located::Row(row)) if row.start == Mark::default()));
     assert_eq!(found[1..], [second.clone(), None, second.clone(), second]);
 }
@@ -141,7 +141,7 @@ async fn ephemeral_rows_are_read_between_two_points_within_limits(mut subject: S
         (start, 6, 99, 0..2),
         (start, 7, 99, 0..3),
     ] {
-        assert_eq!(subject.store.ephemeral(&head, after, max_bytes, max_rows).await.unwrap(), rows[expected]);
+        assert_eq!(subject.shard.ephemeral(&head, after, max_bytes, max_rows).await.unwrap(), rows[expected]);
     }
 }
 

@@ -11,7 +11,7 @@ on_each_store!(
 
 impl Subject {
     async fn layout(&self, stream: StreamId) -> Layout {
-        self.store.layouts(&[7, stream]).await.unwrap().remove(0)
+        self.shard.layouts(&[7, stream]).await.unwrap().remove(0)
     }
 }
 
@@ -19,15 +19,15 @@ async fn packed_rows_are_found_and_read_in_their_segments(mut subject: Subject) 
     let large = "ab".repeat(SEGMENT_BYTES as usize / 2);
     let stream = subject.stream("s", &["\0x", &large, "y", "z"]).await;
     let (packed, end) = (subject.packed(stream, 0..SEGMENT_BYTES + 3).await, SEGMENT_BYTES + 3);
-    let before = subject.store.stored_bytes().await.unwrap().segments;
+    let before = subject.shard.stored_bytes().await.unwrap().segments;
     assert_eq!(subject.pack(&[&packed]).await.unwrap(), [stream]);
-    assert!((1..100_000).contains(&(subject.store.stored_bytes().await.unwrap().segments - before)));
+    assert!((1..100_000).contains(&(subject.shard.stored_bytes().await.unwrap().segments - before)));
 
     let [first, second] = &packed.segments[..] else { panic!("not two segments") };
     let with_data = |(segment, contents): &(Segment, Contents)| (segment.clone(), contents.data.clone());
     for (range, segments) in [(1..end + 1, &packed.segments[..]), (0..SEGMENT_BYTES, &packed.segments[..1])] {
         assert_eq!(
-            subject.store.read(stream, range).await.unwrap(),
+            subject.shard.read(stream, range).await.unwrap(),
             Stored::Segments(segments.iter().map(with_data).collect())
         );
     }
@@ -36,13 +36,13 @@ async fn packed_rows_are_found_and_read_in_their_segments(mut subject: Subject) 
         ("z".into(), "z".into())
     );
 
-    let found = subject.store.locate(&[(stream, 0), (stream, end - 1), (stream, end)]).await.unwrap();
+    let found = subject.shard.locate(&[(stream, 0), (stream, end - 1), (stream, end)]).await.unwrap();
     assert_eq!(
         found[..2],
         [first, second].map(|(it, contents)| Some(Located::Segment(it.clone(), contents.index.clone())))
     );
     assert!(matches!(&found[2], Some(Located::Row(row)) if row.start.position == end));
-    assert_eq!(subject.store.contents(&[first.0.clone(), second.0.clone()]).await.unwrap(), packed.segments);
+    assert_eq!(subject.shard.contents(&[first.0.clone(), second.0.clone()]).await.unwrap(), packed.segments);
 
     let layout = subject.layout(stream).await;
     assert_eq!((layout.rows.map(|rows| rows.position), layout.packable_to), (Some(end), end));
@@ -80,8 +80,8 @@ async fn rows_are_swapped_all_or_not_at_all(mut subject: Subject) {
     subject.run("deleted", Op::Delete).await;
     subject.pack(&[taken, &subject.packed(in_part.stream, 0..1).await]).await.unwrap();
 
-    let other_boot = subject.store.boot().await.unwrap() ^ 1;
-    assert_eq!(subject.store.pack(other_boot, vec![kept.clone()]).await.unwrap(), [0; 0]);
+    let other_boot = subject.shard.boot().await.unwrap() ^ 1;
+    assert_eq!(subject.shard.pack(other_boot, vec![kept.clone()]).await.unwrap(), [0; 0]);
     assert!(matches!(subject.pack(&[kept, in_part]).await, Err(StoreError::Contended)));
     assert_eq!([subject.data(kept.stream).await, subject.data(in_part.stream).await], ["abc", "bc"]);
     assert_eq!(subject.pack(&[kept, deleted, taken]).await.unwrap(), [kept.stream]);
@@ -97,7 +97,7 @@ async fn a_small_last_segment_is_replaced_with_its_rows(mut subject: Subject) {
 
     let (mut run, (_, row, data)) = (
         Run::extending(last, contents).unwrap(),
-        subject.store.rows(&[(stream, 1..2)], 9).await.unwrap().remove(0),
+        subject.shard.rows(&[(stream, 1..2)], 9).await.unwrap().remove(0),
     );
     assert!(run.push(row, &data));
     let mut second = Packed {
@@ -112,10 +112,10 @@ async fn a_small_last_segment_is_replaced_with_its_rows(mut subject: Subject) {
     second.extended = Some(last.clone());
     assert_eq!(subject.pack(&[&second]).await.unwrap(), [stream]);
     assert_eq!(
-        subject.store.read(stream, 0..2).await.unwrap(),
+        subject.shard.read(stream, 0..2).await.unwrap(),
         Stored::Segments(vec![(second.segments[0].0.clone(), "ab".into())])
     );
-    assert_eq!(subject.store.contents(std::slice::from_ref(last)).await.unwrap(), []);
+    assert_eq!(subject.shard.contents(std::slice::from_ref(last)).await.unwrap(), []);
 }
 
 async fn trimmed_rows_are_laid_out_only_for_a_fork(mut subject: Subject) {
@@ -136,7 +136,7 @@ async fn a_node_that_is_behind_is_not_told_that_nothing_is_new(mut subject: Subj
     subject.pack(&[&subject.packed(stream, 0..2).await]).await.unwrap();
     for max_bytes in [1, 99] {
         let NewRows { version, rows, .. } =
-            subject.store.new_rows(&[(stream, 1)], max_bytes).await.unwrap().1.remove(0);
+            subject.shard.new_rows(&[(stream, 1)], max_bytes).await.unwrap().1.remove(0);
         assert!(version == known.version && rows.and_then(|rows| Change::of_rows(&known, rows)).is_none());
     }
 }

@@ -10,7 +10,7 @@ async fn a_held_head_is_waited_for_read_past_or_skipped() {
     let (held, other) = (subject.stream("held", &[]).await, subject.stream("other", &[]).await);
     let changes =
         subject.decide(Lock::None, &[("held", bytes("x").into()), ("other", bytes("x").into())]).await;
-    let mut holder = subject.store.writer();
+    let mut holder = subject.shard.writer();
     holder.load(&[path("held")], LOCKED).await.unwrap();
 
     assert_eq!(subject.writer.save(&changes).await.unwrap().missed, [held]);
@@ -30,7 +30,7 @@ async fn a_load_that_has_waited_for_its_lock_sees_what_was_appended_meanwhile() 
     subject.stream("s", &[]).await;
     let changes = subject.decide(LOCKED, &[("s", bytes("x").by("p", 0, 0).into())]).await;
     let (mut other, database, paths) =
-        (subject.store.writer(), subject.database.clone().unwrap(), [path("s")]);
+        (subject.shard.writer(), subject.database.clone().unwrap(), [path("s")]);
     let save = async {
         let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
         eventually("the load waits", async || database.count(waiting).await == 1).await;
@@ -44,10 +44,10 @@ async fn a_load_that_has_waited_for_its_lock_sees_what_was_appended_meanwhile() 
 async fn of_two_writers_that_create_one_path_under_lock_the_second_must_try_again() {
     let mut subject = Subject::postgres().await;
     let first = subject.decide(LOCKED, &[("s", create(BYTES).into()), ("t", create(BYTES).into())]).await;
-    let mut slow = std::mem::replace(&mut subject.writer, subject.store.writer());
+    let mut slow = std::mem::replace(&mut subject.writer, subject.shard.writer());
     subject.run("s", create(BYTES)).await;
     assert!(matches!(slow.save(&first).await, Err(StoreError::Contended)));
-    assert_eq!(names(&subject.store.scan("", 9).await.unwrap().heads), ["s"]);
+    assert_eq!(names(&subject.shard.scan("", 9).await.unwrap().heads), ["s"]);
 }
 
 /// Drops a save while a trigger holds it up, either before it has left its receipt or at its commit.
@@ -126,9 +126,9 @@ async fn receipts_are_freed_once_they_are_too_old_to_be_asked_for() {
     let age = "UPDATE tailwater.receipts SET save_by = save_by - 2 * 3600000000
                WHERE save_by < (SELECT max(save_by) FROM tailwater.receipts)";
     subject.database.as_ref().unwrap().execute(age).await;
-    assert!(subject.store.due().await.unwrap().receipts_and_keys < Some(0));
-    assert_eq!(subject.store.free_receipts_and_keys(9).await.unwrap(), 2);
-    assert!(subject.store.due().await.unwrap().receipts_and_keys > Some(0));
+    assert!(subject.shard.due().await.unwrap().receipts_and_keys < Some(0));
+    assert_eq!(subject.shard.free_receipts_and_keys(9).await.unwrap(), 2);
+    assert!(subject.shard.due().await.unwrap().receipts_and_keys > Some(0));
 }
 
 #[tokio::test]
@@ -146,10 +146,10 @@ async fn a_message_whose_transaction_commits_late_is_found_and_delivered_once() 
     database.execute("SELECT tailwater.publish_bytes('s', 'x')").await;
     assert_eq!(waiting().await, [2]);
     subject.save(&publish(2)).await;
-    assert_eq!((waiting().await, store.due().await.unwrap().published), (vec![], None));
+    assert_eq!((waiting().await, subject.shard.due().await.unwrap().published), (vec![], None));
 
     sqlx::raw_sql("COMMIT").execute(&mut late).await.unwrap();
-    assert!(store.due().await.unwrap().published.is_some());
+    assert!(subject.shard.due().await.unwrap().published.is_some());
     assert_eq!(waiting().await, [1]);
     let again = subject.decide(LOCKED, &publish(2)).await;
     assert!(matches!(subject.writer.save(&again).await, Err(StoreError::Contended)));

@@ -77,7 +77,7 @@ async fn a_revision_is_saved_whole_and_only_over_its_version(subject: Subject) {
 }
 
 async fn subscriptions_are_found_by_due_time_by_pattern_and_by_name(subject: Subject) {
-    assert!(!subject.store.due().await.unwrap().has_subscriptions);
+    assert!(!subject.shard.due().await.unwrap().has_subscriptions);
     let mut ids = Vec::new();
     for (pattern, due_at) in [("a/b/*", Some(2)), ("**", Some(1)), ("a", None), ("ab/*", Some(i64::MAX))] {
         let mut revision = new(pattern, pattern, &[]);
@@ -116,8 +116,8 @@ async fn links_are_found_by_turn_by_path_and_by_kind(subject: Subject) {
 async fn only_links_that_nothing_needs_are_freed(mut subject: Subject) {
     let alive = subject.stream("a", &[]).await;
     subject.stream("b", &[]).await;
-    assert_eq!(subject.store.paths("a".."b", 9).await.unwrap(), [path("a")]);
-    assert_eq!(subject.store.paths("".."z", 1).await.unwrap(), [path("a")]);
+    assert_eq!(subject.shard.paths("a".."b", 9).await.unwrap(), [path("a")]);
+    assert_eq!(subject.shard.paths("".."z", 1).await.unwrap(), [path("a")]);
     let links = [("a", link(alive, None)), ("b", link(1, None)), ("c", WAITING), ("z", link(1, None))];
     let revision = new("1", "*", &links);
     subject.revise(&[&revision]).await;
@@ -126,9 +126,9 @@ async fn only_links_that_nothing_needs_are_freed(mut subject: Subject) {
 
     subject.store.delete_subscription(revision.subscription.id).await.unwrap();
     assert_eq!(subject.store.free_links("".."zz", 2).await.unwrap(), 2);
-    assert!(subject.store.due().await.unwrap().has_subscriptions);
+    assert!(subject.shard.due().await.unwrap().has_subscriptions);
     assert_eq!(subject.store.free_links("".."zz", 2).await.unwrap(), 1);
-    assert!(!subject.store.due().await.unwrap().has_subscriptions);
+    assert!(!subject.shard.due().await.unwrap().has_subscriptions);
 }
 
 async fn a_key_is_added_only_if_its_number_is_free(subject: Subject) {

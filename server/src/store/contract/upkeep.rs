@@ -17,7 +17,7 @@ on_each_store!(
 impl Subject {
     /// The only entry that is due, or that would be but for a lease.
     async fn seize(&self) -> Garbage {
-        let mut due = self.store.claim_garbage(-Garbage::LEASE, 9).await.unwrap();
+        let mut due = self.shard.claim_garbage(-Garbage::LEASE, 9).await.unwrap();
         assert_eq!(due.len(), 1, "{due:?}");
         due.remove(0).0
     }
@@ -32,16 +32,16 @@ async fn garbage_is_leased_until_it_is_finished(mut subject: Subject) {
     subject.age = 0;
     subject.run("b", Op::Delete).await;
     let claim = async |grace, limit| {
-        let due = subject.store.claim_garbage(grace, limit).await.unwrap();
+        let due = subject.shard.claim_garbage(grace, limit).await.unwrap();
         let mut due: Vec<_> = due.iter().map(|(entry, _)| (entry.position, entry.stream)).collect();
         due.sort_unstable();
         due
     };
     assert_eq!(claim(HOUR, 2).await, [(1, trimmed), (2, trimmed)]);
-    let (last, _) = subject.store.claim_garbage(HOUR, 9).await.unwrap().remove(0);
+    let (last, _) = subject.shard.claim_garbage(HOUR, 9).await.unwrap().remove(0);
     assert_eq!(claim(0, 9).await, [(Garbage::WHOLE_STREAM, deleted)]);
 
-    subject.store.finish_garbage(&[last]).await.unwrap();
+    subject.shard.finish_garbage(&[last]).await.unwrap();
     // A grace below zero looks past the leases.
     let left = [(1, trimmed), (2, trimmed), (Garbage::WHOLE_STREAM, deleted)];
     assert_eq!(claim(-Garbage::LEASE, 9).await, left);
@@ -51,7 +51,7 @@ async fn a_claim_that_another_node_has_taken_does_nothing(mut subject: Subject) 
     let stream = subject.stream("s", &["a", "b", "c"]).await;
     subject.run("s", Op::Delete).await;
     let (late, current) = (subject.seize().await, subject.seize().await);
-    let store = &subject.store;
+    let store = &subject.shard;
     let free =
         async |claim: &Garbage| store.free(&[(claim.clone(), 0..claim.position)], 2, SECOND).await.unwrap();
     assert_eq!(free(&late).await, []);
@@ -67,7 +67,7 @@ async fn a_claim_that_another_node_has_taken_does_nothing(mut subject: Subject) 
 async fn a_claim_that_is_given_up_goes_on_where_it_stopped(mut subject: Subject) {
     subject.stream("s", &["a", "b", "c"]).await;
     subject.run("s", Op::Delete).await;
-    let (store, claim) = (&subject.store, subject.free(subject.seize().await, 0..2).await);
+    let (store, claim) = (&subject.shard, subject.free(subject.seize().await, 0..2).await);
     assert_eq!(store.claim_garbage(0, 9).await.unwrap(), []);
     store.give_up_garbage(&[claim], HOUR).await.unwrap();
     assert_eq!(store.claim_garbage(HOUR, 9).await.unwrap()[0].0.freed_to, 2);
@@ -78,27 +78,27 @@ async fn garbage_that_a_fork_needs_waits_until_the_fork_is_gone(mut subject: Sub
     subject.fork("fork", "source", 2).await;
     for position in [1, 2] {
         subject.trim("source", position).await;
-        let (claim, has_forks) = subject.store.claim_garbage(0, 9).await.unwrap().remove(0);
+        let (claim, has_forks) = subject.shard.claim_garbage(0, 9).await.unwrap().remove(0);
         assert!(has_forks);
-        subject.store.put_off_garbage(&claim).await.unwrap();
+        subject.shard.put_off_garbage(&claim).await.unwrap();
     }
-    assert_eq!(subject.store.claim_garbage(-HOUR, 9).await.unwrap(), []);
+    assert_eq!(subject.shard.claim_garbage(-HOUR, 9).await.unwrap(), []);
 
     subject.run("fork", Op::Delete).await;
-    let due = subject.store.claim_garbage(0, 9).await.unwrap();
+    let due = subject.shard.claim_garbage(0, 9).await.unwrap();
     let of_source = due.iter().filter(|(entry, _)| entry.stream == source);
     assert_eq!(of_source.map(|(entry, _)| entry.position).collect::<Vec<_>>(), [2]);
 }
 
 async fn the_due_work_is_told_by_kind(mut subject: Subject) {
-    let idle = subject.store.due().await.unwrap();
+    let idle = subject.shard.due().await.unwrap();
     assert_eq!(idle, Due { writes: idle.writes, boot: idle.boot, rules: Some(-1), ..Due::default() });
 
     subject.run("expiring", lasting(Lifetime::Idle(3 * 3600))).await;
     subject.run("expiring", bytes("x").ephemeral()).await;
     subject.stream("deleted", &[]).await;
     subject.run("deleted", Op::Delete).await;
-    let due = subject.store.due().await.unwrap();
+    let due = subject.shard.due().await.unwrap();
     let hours = [due.garbage, due.ephemeral, subject.queued(Task::Expiry).await.pop()]
         .map(|wait| wait.map(|wait| (wait + HOUR / 2) / HOUR));
     assert_eq!(hours, [Some(0), Some(2), Some(3)]);
@@ -108,7 +108,7 @@ async fn the_due_work_is_told_by_kind(mut subject: Subject) {
 async fn inherited_ranges_follow_forks_at_any_depth(mut subject: Subject) {
     let source = subject.stream("source", &["0123456789"]).await;
     let ranges = async |subject: &Subject, limit| -> Vec<_> {
-        let ranges = subject.store.inherited_ranges(source, limit).await.unwrap();
+        let ranges = subject.shard.inherited_ranges(source, limit).await.unwrap();
         ranges.into_iter().map(|range| (range.start, range.end)).collect()
     };
     assert_eq!(ranges(&subject, 9).await, []);
@@ -150,18 +150,18 @@ async fn a_deleted_streams_producers_are_freed_with_its_rows(mut subject: Subjec
     subject.run("s", Op::Delete).await;
     subject.free(subject.seize().await, 0..Garbage::WHOLE_STREAM).await;
     assert_eq!(subject.data(stream).await, "");
-    assert_eq!(subject.store.idle_producers(&[(stream, Micros::MAX)], b"", 9).await.unwrap(), []);
+    assert_eq!(subject.shard.idle_producers(&[(stream, Micros::MAX)], b"", 9).await.unwrap(), []);
 }
 
 async fn rows_that_are_packed_between_two_steps_are_freed_too(mut subject: Subject) {
     let stream = subject.stream("s", &["a", "b", "c", "d", "e", "f", "g"]).await;
     subject.trim("s", 5).await;
-    let claim = subject.store.free(&[(subject.seize().await, 0..5)], 2, SECOND).await.unwrap().remove(0);
+    let claim = subject.shard.free(&[(subject.seize().await, 0..5)], 2, SECOND).await.unwrap().remove(0);
     for range in [2..4, 4..6] {
         subject.pack(&[&subject.packed(stream, range).await]).await.unwrap();
     }
     subject.free(claim.clone(), claim.freed_to..5).await;
-    let left = subject.store.unarchived(&[(stream, Micros::MAX)], 9, 9).await.unwrap();
+    let left = subject.shard.unarchived(&[(stream, Micros::MAX)], 9, 9).await.unwrap();
     assert_eq!(Vec::from_iter(left.iter().map(|segment| (segment.range.start, segment.range.end))), [(4, 6)]);
 }
 
@@ -174,9 +174,9 @@ async fn only_idle_producers_are_forgotten(mut subject: Subject) {
     let now = subject.store.now().await.unwrap() - SECOND;
     subject.add_producer_rows("a", &["busy"], FIRST).await;
 
-    let idle = subject.store.idle_producers(&[(a, now), (b, now - 2 * HOUR)], b"", 9).await.unwrap();
+    let idle = subject.shard.idle_producers(&[(a, now), (b, now - 2 * HOUR)], b"", 9).await.unwrap();
     assert_eq!(idle, ["1", "2", "3"].map(|id| (a, Bytes::from(id))));
-    let next = subject.store.idle_producers(&[(a, now), (b, now)], b"2", 2).await.unwrap();
+    let next = subject.shard.idle_producers(&[(a, now), (b, now)], b"2", 2).await.unwrap();
     assert_eq!(next, [(a, "3".into()), (b, "1".into())]);
 
     // One that was used after it was found stays. Other nodes notice by the head's version.
@@ -197,13 +197,13 @@ async fn only_ephemeral_rows_outside_their_window_are_freed(mut subject: Subject
         }
     }
     for freed in [5, 1, 0] {
-        assert_eq!(subject.store.free_ephemeral(&ids[1..], 5).await.unwrap(), freed);
+        assert_eq!(subject.shard.free_ephemeral(&ids[1..], 5).await.unwrap(), freed);
     }
     assert_eq!(subject.window("small/over").await, ["cc", "dd"]);
     assert_eq!([subject.window("kept").await.len(), subject.window("small/new").await.len()], [4, 4]);
 
     let head = subject.head("kept").await;
     subject.run("kept", Op::Delete).await;
-    subject.store.free_ephemeral(&[head.id()], 9).await.unwrap();
-    assert_eq!(subject.store.ephemeral(&head, Point::default(), 99, 99).await.unwrap(), []);
+    subject.shard.free_ephemeral(&[head.id()], 9).await.unwrap();
+    assert_eq!(subject.shard.ephemeral(&head, Point::default(), 99, 99).await.unwrap(), []);
 }

@@ -80,7 +80,7 @@ async fn nothing_is_seen_before_the_commit_or_without_it(mut subject: Subject) {
     assert_eq!(subject.head("s").await, before);
 
     // Dropping a writer frees what it held.
-    subject.writer = subject.store.writer();
+    subject.writer = subject.shard.writer();
     let paths = [path("s"), path("free")];
     let lock = async || {
         subject.writer.load(&paths, Lock::SkipBusy).await.ok().filter(|loaded| loaded.busy.is_empty())
@@ -122,8 +122,8 @@ async fn a_key_is_kept_by_stream_until_it_has_expired(mut subject: Subject) {
     subject.age = 0;
     let used_again = subject.run("a", Append { close: true, ..keyed(2, 9) }).await.streams[0].keys[0];
 
-    assert!(subject.store.due().await.unwrap().receipts_and_keys < Some(0));
-    assert_eq!(subject.store.free_receipts_and_keys(10).await.unwrap(), 1);
+    assert!(subject.shard.due().await.unwrap().receipts_and_keys < Some(0));
+    assert_eq!(subject.shard.free_receipts_and_keys(10).await.unwrap(), 1);
     subject.writer.load(&[path("a"), path("b")], LOCKED).await.unwrap();
     let found = subject.writer.keys(&[(a, [1; 32]), (a, [2; 32]), (b, [2; 32])]).await.unwrap();
     assert_eq!(found, [(a, used_again)]);
@@ -147,14 +147,14 @@ async fn a_large_batch_is_saved_whole(mut subject: Subject) {
     let by = |id| each(&move |name| bytes(name).by(id, 0, 0).into());
     let mut changes = subject.save(&[by("p"), by("q")].concat()).await;
     changes.streams.sort_by_key(|change| change.head.spec.path.clone());
-    let heads = subject.store.scan("", 999).await.unwrap().heads;
+    let heads = subject.shard.scan("", 999).await.unwrap().heads;
     assert!(heads.iter().eq(changes.streams.iter().map(|change| &change.head)));
     for head in &heads {
         assert_eq!(subject.data(head.id()).await, head.spec.path.as_str().repeat(2));
     }
     subject.save(&each(&|_| Op::Delete)).await;
-    assert!(subject.store.scan("", 999).await.unwrap().heads.is_empty());
-    assert_eq!(subject.store.claim_garbage(0, 999).await.unwrap().len(), names.len());
+    assert!(subject.shard.scan("", 999).await.unwrap().heads.is_empty());
+    assert_eq!(subject.shard.claim_garbage(0, 999).await.unwrap().len(), names.len());
 }
 
 async fn a_rejected_batch_saves_nothing(mut subject: Subject) {
@@ -175,7 +175,7 @@ async fn a_rejected_batch_saves_nothing(mut subject: Subject) {
             .for_each(|row| row.start.position = 0);
         assert!(subject.writer.save(&changes).await.is_err());
         assert!(!subject.writer.in_doubt());
-        assert_eq!(subject.store.scan("", 9).await.unwrap().heads, std::slice::from_ref(&before));
+        assert_eq!(subject.shard.scan("", 9).await.unwrap().heads, std::slice::from_ref(&before));
     }
     assert_eq!(subject.data(stream).await, "a");
     subject.run("s", bytes("next").ephemeral()).await;
@@ -207,21 +207,21 @@ async fn a_save_without_a_lock_skips_each_stream_that_has_moved_on(mut subject: 
     }
     // So that no row stands where the stale append would go.
     let freed = subject.trim("trimmed and freed", 2).await.streams[0].head.id();
-    let claims = subject.store.claim_garbage(0, 9).await.unwrap();
+    let claims = subject.shard.claim_garbage(0, 9).await.unwrap();
     let (claim, _) = claims.iter().find(|(claim, _)| claim.stream == freed).unwrap();
     subject.free(claim.clone(), 0..2).await;
     subject.run("packed", bytes("c")).await;
     let packed = subject.head("packed").await.id();
     assert_eq!(subject.pack(&[&subject.packed(packed, 0..2).await]).await.unwrap(), [packed]);
 
-    let mut expected = subject.store.scan("", 99).await.unwrap().heads;
+    let mut expected = subject.shard.scan("", 99).await.unwrap().heads;
     let mut missed = subject.writer.save(&changes).await.unwrap().missed;
     missed.sort_unstable();
     missed.dedup();
     let [still, moved @ ..] = &changes.streams[..] else { panic!("no changes") };
     assert_eq!(missed, Vec::from_iter(moved.iter().map(|change| change.head.id())));
     *expected.iter_mut().find(|head| head.id() == still.head.id()).unwrap() = still.head.clone();
-    assert_eq!(subject.store.scan("", 99).await.unwrap().heads, expected);
+    assert_eq!(subject.shard.scan("", 99).await.unwrap().heads, expected);
     for change in moved {
         assert!(!subject.data(change.head.id()).await.contains(&b'z'), "{:?}", change.head.spec.path);
     }

@@ -26,6 +26,9 @@ pub(super) const SESSION: [(&str, &str); 8] = [
     ("lock_timeout", "2s"),
 ];
 
+/// Citus cannot make a generic plan for `INSERT ... SELECT`. It plans the shard's side of a statement afresh anyway.
+pub(super) const PLANS_FOR_SHARDS: (&str, &str) = ("plan_cache_mode", "auto");
+
 pub(super) struct Session {
     pub connection: PgConnection,
     /// Behind a pooler, each transaction may run on another connection to the server. So nothing is
@@ -39,6 +42,8 @@ pub(super) struct Session {
 
 pub(super) struct Connector {
     pub target: Target,
+    /// What each connection has set.
+    pub settings: [(&'static str, &'static str); SESSION.len()],
     /// The host to try first.
     first: AtomicUsize,
     is_pooled: AtomicBool,
@@ -49,7 +54,18 @@ pub(super) struct Connector {
 impl Connector {
     pub fn new(target: Target) -> Self {
         let is_pooled = AtomicBool::new(target.is_pooler);
-        Self { target, first: AtomicUsize::new(0), is_pooled, last_failure: Mutex::new(None) }
+        Self {
+            target,
+            settings: SESSION,
+            first: AtomicUsize::new(0),
+            is_pooled,
+            last_failure: Mutex::new(None),
+        }
+    }
+
+    pub fn for_shards(target: Target) -> Self {
+        let settings = SESSION.map(|it| if it.0 == PLANS_FOR_SHARDS.0 { PLANS_FOR_SHARDS } else { it });
+        Self { settings, ..Self::new(target) }
     }
 
     pub fn is_pooled(&self) -> bool {
@@ -106,7 +122,7 @@ impl Connector {
                 true => host.clone().statement_cache_capacity(0),
                 false => host
                     .clone()
-                    .options(SESSION)
+                    .options(self.settings)
                     .options([("default_transaction_isolation", "read committed")]),
             };
             let mut connection = match options.connect().await {

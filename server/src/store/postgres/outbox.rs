@@ -1,18 +1,17 @@
 //! The outbox's statements. The functions that fill it are in the first migration.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use parking_lot::Mutex;
+use futures_util::FutureExt;
 use sqlx::postgres::{PgBindIterExt, PgRow};
 
 use super::{
-    hints::Hints,
-    pool::{Pool, Query, only},
+    pool::{Query, only},
+    shared::Postgres,
+    statements::array,
 };
 use crate::{
     model::Delivered,
-    store::{Outbox, PublishLimits, Published, Result, Waiting, columns::Fields},
+    store::{Outbox, PublishLimits, Published, Result, Shard, Waiting, columns::Fields},
 };
 
 /// What `tailwater.outbox_front` last returned, which it is given again. Any earlier result would also do.
@@ -24,33 +23,22 @@ pub(super) struct Front {
     pub first: Option<i64>,
 }
 
+impl Default for Front {
+    fn default() -> Self {
+        Self { boot: None, snapshot: "1:1:".into(), first: None }
+    }
+}
+
 impl Front {
-    pub fn literals(self) -> [String; 3] {
+    /// From the three columns that begin at `index`.
+    pub fn from_row(row: &PgRow, index: usize) -> Result<Self> {
+        let (boot, snapshot) = (row.maybe_int(index)?, row.text(index + 1)?.into());
+        Ok(Self { boot, snapshot, first: row.maybe_int(index + 2)? })
+    }
+
+    pub fn literals(&self) -> [String; 3] {
         let number = |number: Option<i64>| number.map_or("NULL".into(), |number| format!("'{number}'"));
         [number(self.boot), format!("'{}'", self.snapshot), number(self.first)]
-    }
-}
-
-pub(super) struct PgOutbox {
-    pool: Arc<Pool>,
-    hints: Arc<Hints>,
-    front: Mutex<Front>,
-}
-
-impl PgOutbox {
-    pub fn new(pool: Arc<Pool>, hints: Arc<Hints>) -> Self {
-        Self { pool, hints, front: Mutex::new(Front { boot: None, snapshot: "1:1:".into(), first: None }) }
-    }
-
-    pub fn front(&self) -> Front {
-        self.front.lock().clone()
-    }
-
-    /// From the three columns that begin at `index`.
-    pub fn note_front(&self, row: &PgRow, index: usize) -> Result<()> {
-        let (boot, snapshot) = (row.maybe_int(index)?, row.text(index + 1)?.into());
-        *self.front.lock() = Front { boot, snapshot, first: row.maybe_int(index + 2)? };
-        Ok(())
     }
 }
 
@@ -61,7 +49,7 @@ pub(super) fn remove(messages: &[Delivered]) -> Query<'_> {
 }
 
 #[async_trait]
-impl Outbox for PgOutbox {
+impl Outbox for Postgres {
     async fn set_limits(&self, limits: PublishLimits) -> Result<()> {
         let query = sqlx::query(
             "UPDATE tailwater.outbox_limits SET max_append_bytes = $1, max_path_bytes = $2, max_header_bytes = $3
@@ -76,11 +64,15 @@ impl Outbox for PgOutbox {
     }
 
     async fn waiting(&self, except: &[&str], max_rows: usize, max_bytes: usize) -> Result<Waiting> {
-        let Front { boot, snapshot, first } = self.front();
+        let database = &self.home.database;
+        let Front { boot, snapshot, first } = database.outbox_front.lock().clone();
+        let down = self.home.all().filter(|shard| shard.until_down().now_or_never().is_some());
+        let down = array(down.map(|shard| Some(shard.index as i64)));
         let query =
             sqlx::query(include_str!("sql/waiting_messages.sql")).bind(boot).bind(snapshot).bind(first);
-        let rows = self.pool.fetch(query.bind(except).bind(max_rows as i64).bind(max_bytes as i64)).await?;
-        self.note_front(only(&rows)?, 0)?;
+        let query = query.bind(except).bind(max_rows as i64).bind(max_bytes as i64);
+        let rows = self.pool.fetch(query.bind(down).bind(database.sharding.count() as i64)).await?;
+        *database.outbox_front.lock() = Front::from_row(only(&rows)?, 0)?;
         let mut waiting = Waiting { lag: only(&rows)?.maybe_int(3)?, messages: Vec::new() };
         for row in rows {
             if let Some(id) = row.maybe_int(4)? {

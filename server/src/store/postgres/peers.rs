@@ -4,39 +4,39 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{hints::Hints, listener, watchdog};
+use super::{listener, shared::Postgres, watchdog};
 use crate::{
     model::StreamId,
     store::{Peers, Watcher},
 };
 
 #[async_trait]
-impl Peers for Hints {
+impl Peers for Postgres {
     fn announce(&self, streams: &mut dyn Iterator<Item = StreamId>) {
-        self.add_changed(streams);
+        self.hints.add_changed(streams);
     }
 
     fn ask_for_hints(&self) {
-        self.say_readers_soon();
+        self.hints.say_readers_soon();
     }
 
     fn hints_arrive(&self) -> bool {
-        self.is_listening()
+        self.hints.is_listening()
     }
 
     fn announce_growth(&self, tenant: u16) {
-        self.add_grown(&[tenant]);
+        self.hints.add_grown(&[tenant]);
     }
 
     fn growth_heard(&self, tenant: u16) -> Option<u32> {
-        self.is_listening().then(|| self.times_grown(tenant))
+        self.hints.is_listening().then(|| self.hints.times_grown(tenant))
     }
 
     async fn run(&self, watcher: Arc<dyn Watcher>) {
         tokio::join!(
-            self.send_forever(&*watcher),
-            listener::listen_forever(self, &*watcher),
-            watchdog::run(&self.pool)
+            self.hints.send_forever(&*watcher),
+            listener::listen_forever(&self.hints, &*watcher),
+            watchdog::run(&self.home.database)
         );
     }
 }

@@ -4,8 +4,9 @@ use std::{fs, path::Path};
 
 use sqlx::{AssertSqlSafe, Executor, Row};
 use tailwater_conformance::Database;
+use tailwater_migrations::SHARD_TABLES;
 
-use super::connect::SESSION;
+use super::{connect::SESSION, shards::in_shard};
 
 /// Judges the second of three lines of a plan.
 fn is_whole_scan([parent, scan, next]: &[String; 3]) -> bool {
@@ -13,7 +14,9 @@ fn is_whole_scan([parent, scan, next]: &[String; 3]) -> bool {
     let takes_first_entry =
         parent.contains("Limit") && scan.contains("Index Only") && !next.contains("Filter");
     let is_on_index = scan.contains(" using ") && !scan.contains(" on pg_");
-    scan.contains("Seq Scan") || (is_on_index && !takes_first_entry && !next.contains("Index Cond"))
+    // That table has one row.
+    (scan.contains("Seq Scan") && !scan.contains("restore_marker"))
+        || (is_on_index && !takes_first_entry && !next.contains("Index Cond"))
 }
 
 #[tokio::test]
@@ -23,7 +26,9 @@ async fn no_statement_scans_a_whole_table_that_the_statistics_call_empty() {
     for script in tailwater_migrations::POSTGRES {
         database.execute(script.sql).await;
     }
-    database.execute("ANALYZE").await;
+    // For its table `forks`.
+    database.execute(&in_shard(SHARD_TABLES, 0).replace(":shard", "tailwater_0")).await;
+    database.execute("ALTER TABLE tailwater_0.forks SET SCHEMA tailwater; ANALYZE").await;
     let mut session = database.connect().await;
     for (name, value) in SESSION {
         session.execute(AssertSqlSafe(format!("SET {name} = '{value}'"))).await.unwrap();
@@ -34,7 +39,13 @@ async fn no_statement_scans_a_whole_table_that_the_statistics_call_empty() {
     for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store/postgres/sql")).unwrap() {
         let path = file.unwrap().path();
         let sql = fs::read_to_string(&path).unwrap();
-        let Some(count) = parameter.captures_iter(&sql).map(|found| found[1].parse().unwrap()).max() else {
+        // Those about the catalogue of Citus cannot be prepared here.
+        let Some(count) = parameter
+            .captures_iter(&sql)
+            .map(|found| found[1].parse().unwrap())
+            .max()
+            .filter(|_| !sql.contains("pg_dist_"))
+        else {
             continue;
         };
         let nulls = vec!["NULL"; count].join(", ");

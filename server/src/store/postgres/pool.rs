@@ -4,7 +4,7 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Arc, LazyLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -21,7 +21,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::connect::{Connector, SESSION, Session};
+use super::connect::{Connector, Session};
 use crate::store::{PoolUse, Result, StoreError};
 
 /// Left free on the server for other nodes, their listeners and the operator, as long as this node has one.
@@ -34,12 +34,6 @@ const POOLED_CONNECT_WAIT: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a connection may take to finish an abandoned read, or to close.
 const TIDY_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// Behind a pooler, what a direct connection has set and checked once.
-static FOR_POOLER: LazyLock<String> = LazyLock::new(|| {
-    let settings = SESSION.map(|(name, value)| format!("set_config('{name}', '{value}', true)"));
-    format!("SELECT current_setting('transaction_read_only')::boolean, {};", settings.join(", "))
-});
 
 pub(super) type Query<'q> = sqlx::query::Query<'q, sqlx::Postgres, PgArguments>;
 
@@ -67,6 +61,8 @@ pub(super) struct Pool {
     pub id: i64,
     /// Set when another transaction has kept this node from something, so that the holder is looked at.
     pub was_blocked: AtomicBool,
+    /// Behind a pooler, what a direct connection has set and checked once.
+    for_pooler: String,
     readers: Arc<Semaphore>,
     slots: Arc<Semaphore>,
     max_size: usize,
@@ -102,7 +98,13 @@ impl State {
 impl Pool {
     pub fn new(connector: Connector, readers: usize, writers: usize) -> Arc<Self> {
         let max_size = readers + writers;
+        let settings =
+            connector.settings.map(|(name, value)| format!("set_config('{name}', '{value}', true)"));
         Arc::new(Self {
+            for_pooler: format!(
+                "SELECT current_setting('transaction_read_only')::boolean, {};",
+                settings.join(", ")
+            ),
             connector,
             id: crate::random::number() as i64,
             was_blocked: AtomicBool::new(false),
@@ -154,12 +156,12 @@ impl Pool {
     /// Behind a pooler this begins a transaction, since the driver sends a statement and its parameters apart.
     pub async fn for_statements(self: &Arc<Self>, borrower: Borrower) -> Result<Checkout> {
         let checkout = self.borrow(borrower).await?;
-        if checkout.is_pooled { checkout.begin("").await } else { Ok(checkout) }
+        if checkout.is_pooled { checkout.begin(self, "").await } else { Ok(checkout) }
     }
 
     /// Begins a transaction, with these `SET LOCAL` commands.
     pub async fn begin(self: &Arc<Self>, borrower: Borrower, settings: &str) -> Result<Checkout> {
-        self.borrow(borrower).await?.begin(settings).await
+        self.borrow(borrower).await?.begin(self, settings).await
     }
 
     async fn borrow(self: &Arc<Self>, borrower: Borrower) -> Result<Checkout> {
@@ -219,6 +221,12 @@ impl Pool {
         let error = StoreError::read_only(false);
         self.state.lock().start_afresh();
         error
+    }
+
+    /// Succeeds if the server answers and takes writes.
+    pub async fn ping(self: &Arc<Self>) -> Result<()> {
+        let rows = self.fetch_plain(Borrower::Reader, "SHOW transaction_read_only").await?;
+        if only(&rows)?.try_get::<&str, _>(0)? == "off" { Ok(()) } else { Err(self.abandon_server()) }
     }
 
     pub fn usage(&self) -> PoolUse {
@@ -331,8 +339,13 @@ impl Checkout {
         &mut self.held.as_mut().expect("taken only by methods that consume it").0.connection
     }
 
-    async fn begin(mut self, settings: &str) -> Result<Self> {
-        let checks = if self.is_pooled { &**FOR_POOLER } else { "" };
+    /// Whether the connection may lead to the server that started at this time.
+    pub fn may_be_on(&self, server: i64) -> bool {
+        self.is_pooled || self.held.as_ref().is_some_and(|(session, _)| session.server == server)
+    }
+
+    async fn begin(mut self, pool: &Pool, settings: &str) -> Result<Self> {
+        let checks = if self.is_pooled { &*pool.for_pooler } else { "" };
         let sql = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {checks} {settings}");
         self.in_transaction = true;
         let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(self.connection()).await;

@@ -12,16 +12,18 @@ use sqlx::{
 
 use super::{
     pool::{Borrower, only, two_numbers},
-    shared::Postgres,
+    shard::PgShard,
+    shards::forks,
     statements::bind_columns,
     writer::PgWriter,
 };
 use crate::{
-    model::{Block, EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath},
+    model::{Block, EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath, Usage},
     store::{
-        Located, NewRows, Outbox, Peers, PoolUse, Result, Snapshot, Store, Stored, Writer,
+        Located, NewRows, Result, Shard, Snapshot, Stored, Writer,
         columns::{self, AFTER_HEAD, Fields, MAX_NEW_ROWS},
         segments::{self, AFTER_SEGMENT, SEGMENTS_PER_READ},
+        subscriptions, tenants,
     },
 };
 
@@ -33,11 +35,12 @@ fn snapshot(rows: &[PgRow]) -> Result<Snapshot> {
 const SEPARATE_ROWS: i64 = 256;
 
 async fn read(
+    shard: &PgShard,
     connection: &mut PgConnection,
     stream: StreamId,
     range: Range<Position>,
 ) -> sqlx::Result<Result<Stored>> {
-    let query = sqlx::query(include_str!("sql/read.sql")).bind(stream).bind(range.start).bind(range.end);
+    let query = shard.query(include_str!("sql/read.sql")).bind(stream).bind(range.start).bind(range.end);
     let mut rows = query.bind(SEPARATE_ROWS).bind(SEGMENTS_PER_READ).fetch(&mut *connection);
     let (mut data, mut count, mut packed) = (Vec::new(), 0, Vec::new());
     while let Some(row) = rows.try_next().await? {
@@ -58,7 +61,7 @@ async fn read(
 
     let rest = range.start + data.len() as i64;
     if count == SEPARATE_ROWS && rest < range.end {
-        let query = sqlx::query(include_str!("sql/read_joined.sql")).bind(stream).bind(rest).bind(range.end);
+        let query = shard.query(include_str!("sql/read_joined.sql")).bind(stream).bind(rest).bind(range.end);
         let row = query.fetch_one(&mut *connection).await?;
         // With any row missing, as after packing, it is not known where the others lie.
         let joined =
@@ -69,50 +72,60 @@ async fn read(
 }
 
 #[async_trait]
-impl Store for Postgres {
-    fn describe(&self) -> String {
-        self.pool.connector.target.describe()
-    }
-
+impl Shard for PgShard {
     fn writer(&self) -> Box<dyn Writer> {
-        Box::new(PgWriter::new(self.pool.clone()))
+        Box::new(PgWriter::new(self.clone(), false))
     }
 
-    async fn ping(&self) -> Result<()> {
-        let rows = self.pool.fetch_plain(Borrower::Reader, "SHOW transaction_read_only").await?;
-        if only(&rows)?.text(0)? == "off" { Ok(()) } else { Err(self.pool.abandon_server()) }
+    fn spanning_writer(&self) -> Option<Box<dyn Writer>> {
+        self.has_shards().then(|| Box::new(PgWriter::new(self.clone(), true)) as _)
+    }
+
+    fn server(&self) -> usize {
+        self.database
+            .workers
+            .as_ref()
+            .and_then(|workers| workers.first_beside(self.index))
+            .unwrap_or(self.index)
+    }
+
+    async fn until_down(&self) {
+        match self.worker() {
+            Some(worker) => worker.until_down().await,
+            None => std::future::pending().await,
+        }
     }
 
     async fn boot(&self) -> Result<i64> {
-        only(&self.pool.fetch(sqlx::query("SELECT tailwater.boot()")).await?)?.int(0)
+        only(&self.pool().fetch(self.query("SELECT boot FROM tailwater.run")).await?)?.int(0)
     }
 
     async fn old_token(&self, token: u64, streams: &[StreamId]) -> Result<Vec<(StreamId, Position)>> {
         let sql = "SELECT stream_id, upto FROM tailwater.old_tokens WHERE stream_id = ANY($1) AND token = $2";
-        self.pool.rows(sqlx::query(sql).bind(streams).bind(token as i64), two_numbers).await
+        self.pool().rows(self.query(sql).bind(streams).bind(token as i64), two_numbers).await
     }
 
     async fn heads(&self, paths: &[StreamPath]) -> Result<Snapshot> {
         let sql = "SELECT *, tailwater.micros(now()) FROM tailwater.heads WHERE path = ANY($1)";
-        let query = sqlx::query(sql).bind(paths.iter().map(StreamPath::as_str).bind_iter());
-        snapshot(&self.pool.fetch(query).await?)
+        let query = self.query(sql).bind(paths.iter().map(StreamPath::as_str).bind_iter());
+        snapshot(&self.pool().fetch(query).await?)
     }
 
     async fn heads_by_id(&self, streams: &[StreamId]) -> Result<Snapshot> {
         let sql = "SELECT *, tailwater.micros(now()) FROM tailwater.heads WHERE id = ANY($1)";
-        snapshot(&self.pool.fetch(sqlx::query(sql).bind(streams)).await?)
+        snapshot(&self.pool().fetch(self.query(sql).bind(streams)).await?)
     }
 
     async fn scan(&self, from: &str, limit: usize) -> Result<Snapshot> {
-        let query = sqlx::query(
+        let query = self.query(
             "SELECT *, tailwater.micros(now()) FROM tailwater.heads WHERE path >= $1 ORDER BY path LIMIT $2",
         );
-        snapshot(&self.pool.fetch(query.bind(from).bind(limit as i64)).await?)
+        snapshot(&self.pool().fetch(query.bind(from).bind(limit as i64)).await?)
     }
 
     async fn path_of(&self, stream: StreamId) -> Result<Option<StreamPath>> {
-        let query = sqlx::query("SELECT path FROM tailwater.streams WHERE id = $1").bind(stream);
-        Ok(self.pool.rows(query, |row| row.text(0).map(StreamPath::stored)).await?.pop())
+        let query = self.query("SELECT path FROM tailwater.streams WHERE id = $1").bind(stream);
+        Ok(self.pool().rows(query, |row| row.text(0).map(StreamPath::stored)).await?.pop())
     }
 
     async fn new_rows(
@@ -120,25 +133,26 @@ impl Store for Postgres {
         tails: &[(StreamId, Position)],
         max_bytes: i64,
     ) -> Result<(Micros, Vec<NewRows>)> {
-        let query = sqlx::query(include_str!("sql/new_rows.sql"))
+        let query = self
+            .query(include_str!("sql/new_rows.sql"))
             .bind(tails.iter().map(|(stream, _)| *stream).bind_iter())
             .bind(tails.iter().map(|(_, tail)| *tail).bind_iter());
         // Only a node's few loops ask this, and appends and live readers wait for it.
-        let mut checkout = self.pool.for_statements(Borrower::Writer).await?;
+        let mut checkout = self.pool().for_statements(Borrower::Writer).await?;
         let rows = query.bind(max_bytes).bind(MAX_NEW_ROWS).fetch_all(checkout.connection()).await;
         let rows = checkout.finish(rows).await?;
         Ok((rows.first().map_or(Ok(0), |row| row.int(11))?, columns::new_rows(&rows)?))
     }
 
     async fn locate(&self, places: &[(StreamId, Position)]) -> Result<Vec<Option<Located>>> {
-        let query = sqlx::query(include_str!("sql/locate.sql"));
+        let query = self.query(include_str!("sql/locate.sql"));
         let query = bind_columns!(query, places.iter(), |(stream, _)| Some(*stream), |(_, at)| Some(*at));
-        self.pool.rows(query, |row| segments::located(row, Bytes::copy_from_slice)).await
+        self.pool().rows(query, |row| segments::located(row, Bytes::copy_from_slice)).await
     }
 
     async fn read(&self, stream: StreamId, range: Range<Position>) -> Result<Stored> {
-        let mut checkout = self.pool.for_statements(Borrower::Reader).await?;
-        let stored = read(checkout.connection(), stream, range).await;
+        let mut checkout = self.pool().for_statements(Borrower::Reader).await?;
+        let stored = read(self, checkout.connection(), stream, range).await;
         checkout.finish(stored).await?
     }
 
@@ -149,7 +163,7 @@ impl Store for Postgres {
         max_bytes: i64,
         max_rows: usize,
     ) -> Result<Vec<EphemeralRow>> {
-        let query = sqlx::query(include_str!("sql/read_ephemeral.sql"));
+        let query = self.query(include_str!("sql/read_ephemeral.sql"));
         let query = query.bind(head.id()).bind(after.tick).bind(head.tail.tick).bind(after.position);
         let query = query.bind(head.ephemeral_bytes).bind(max_rows as i64).bind(max_bytes);
         let decode = |row: &PgRow| {
@@ -162,22 +176,33 @@ impl Store for Postgres {
                 block: Block { bounds: row.blob(7)?.to_vec(), data: row.blob(8)?.to_vec() },
             })
         };
-        self.pool.rows(query, decode).await
+        self.pool().rows(query, decode).await
     }
 
-    fn peers(&self) -> Option<&dyn Peers> {
-        Some(&*self.hints)
+    async fn paths(&self, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>> {
+        let query = self.query(
+            "SELECT path FROM tailwater.streams WHERE path >= $1 AND path < $2 ORDER BY path LIMIT $3",
+        );
+        self.pool()
+            .rows(query.bind(range.start).bind(range.end).bind(limit as i64), subscriptions::path)
+            .await
     }
 
-    fn outbox(&self) -> Option<&dyn Outbox> {
-        Some(&self.outbox)
+    async fn usage(&self, ranges: &[Range<String>]) -> Result<Usage> {
+        let query = self
+            .query(include_str!("sql/usage.sql"))
+            .bind(ranges.iter().map(|range| range.start.as_str()).bind_iter())
+            .bind(ranges.iter().map(|range| range.end.as_str()).bind_iter());
+        let rows = self.pool().fetch(query.bind(!self.has_shards())).await?;
+        let mut usage = tenants::usage(only(&rows)?)?;
+        if self.has_shards() && only(&rows)?.flag(2)? {
+            usage.bytes += forks::bytes_held(self, ranges).await?;
+        }
+        Ok(usage)
     }
 
-    fn pool_use(&self) -> PoolUse {
-        self.pool.usage()
-    }
-
-    async fn close(&self) {
-        self.pool.close().await;
+    async fn knows_fork(&self, source: StreamId, fork: StreamId) -> Result<bool> {
+        let query = self.query("SELECT 1 FROM tailwater.forks WHERE source_id = $1 AND fork_id = $2");
+        Ok(!self.pool().fetch(query.bind(source).bind(fork)).await?.is_empty())
     }
 }

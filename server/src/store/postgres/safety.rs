@@ -1,10 +1,13 @@
 //! Makes sure that a standby has what an answer tells of, where a commit's own success does not show that.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::pool::{Borrower, Pool};
+use super::{
+    pool::{Borrower, Pool},
+    shard::PgShard,
+};
 use crate::store::Result;
 
 /// Somebody may have cancelled a commit that has waited this long.
@@ -15,12 +18,14 @@ impl Pool {
     pub fn writer_id(&self) -> i64 {
         self.id ^ if self.is_short_of_slots() { 0 } else { fastrand::i64(0..4) }
     }
+}
 
+impl PgShard {
     /// Returns once all that has been committed is as safe as the database is set to make it.
-    pub async fn wait_until_safe(self: &Arc<Self>, borrower: Borrower) -> Result<()> {
+    pub async fn wait_until_safe(&self, borrower: Borrower) -> Result<()> {
         loop {
-            let query = sqlx::query(include_str!("sql/wait_until_safe.sql")).bind(self.writer_id());
-            let mut checkout = self.for_statements(borrower).await?;
+            let query = self.query(include_str!("sql/wait_until_safe.sql")).bind(self.pool().writer_id());
+            let mut checkout = self.for_a_write(borrower).await?;
             let sent_at = Instant::now();
             let done = query.execute(checkout.connection()).await;
             checkout.finish(done).await?;
@@ -31,7 +36,7 @@ impl Pool {
     }
 
     /// A commit whose wait for a standby is cancelled reports success, with a warning that the driver drops.
-    pub async fn check_commit(self: &Arc<Self>, borrower: Borrower, sent_at: Instant) -> Result<()> {
+    pub async fn check_commit(&self, borrower: Borrower, sent_at: Instant) -> Result<()> {
         if sent_at.elapsed() < SLOW_COMMIT { Ok(()) } else { self.wait_until_safe(borrower).await }
     }
 }

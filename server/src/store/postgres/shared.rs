@@ -2,19 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{
-    connect::Connector,
-    hints::Hints,
-    outbox::PgOutbox,
-    pool::{Borrower, Pool, Query},
-    start,
-    url::Target,
+    connect::Connector, hints::Hints, outbox::Front, pool::Pool, shard::PgShard, shards::Workers, start,
+    upkeep::QueueStart, url::Target,
 };
 use crate::{
-    model::{Micros, Task},
-    store::{OpenError, Result, columns::Fields},
+    model::Sharding,
+    store::{OpenError, Outbox, Peers, PoolUse, Result, Shard, Shards, Store, WorkerState},
 };
 
 #[derive(Clone)]
@@ -27,32 +24,30 @@ pub struct Settings {
     pub connect_timeout: Duration,
 }
 
-pub struct Postgres {
-    pub(super) pool: Arc<Pool>,
-    pub(super) hints: Arc<Hints>,
-    pub(super) outbox: PgOutbox,
-    pub(super) queue_start: Mutex<QueueStart>,
+/// The connections to the database, and what a node remembers of it.
+pub(super) struct Database {
+    /// To where the URL leads, which on Citus is the coordinator.
+    pub pool: Arc<Pool>,
+    pub sharding: Sharding,
+    /// `None` without shards.
+    pub workers: Option<Workers>,
+    pub outbox_front: Mutex<Front>,
+    /// By [`PgShard::index`].
+    pub queue_starts: Vec<Mutex<QueueStart>>,
 }
 
-/// Where searches of the queues that are ordered by time begin.
-///
-/// While any session holds a snapshot, finished entries pile up at the front of each queue, and a search from the
-/// very beginning passes over them all. Once that gets slow, most searches begin just before the first entry that
-/// is still waiting. An entry that is added even earlier is found by the next whole search.
-#[derive(Clone, Copy)]
-pub(super) struct QueueStart {
-    pub time: Micros,
-    /// Each task has its own, since one that waits for the bucket keeps its first entry for long.
-    pub tasks: [Micros; Task::ALL.len()],
-    pub whole_search_at: tokio::time::Instant,
-}
-
-impl QueueStart {
-    pub fn at_the_beginning(whole_search_at: tokio::time::Instant) -> Self {
-        // Before every entry, with room to subtract from it.
-        let time = Micros::MIN / 2;
-        Self { time, tasks: [time; _], whole_search_at }
+impl Database {
+    pub fn pools(&self) -> Vec<Arc<Pool>> {
+        let workers = self.workers.iter().flat_map(Workers::all);
+        workers.map(|worker| worker.pool.clone()).chain([self.pool.clone()]).collect()
     }
+}
+
+pub struct Postgres {
+    /// That of the home schema.
+    pub(super) pool: Arc<Pool>,
+    pub(super) home: PgShard,
+    pub(super) hints: Arc<Hints>,
 }
 
 impl Postgres {
@@ -64,28 +59,67 @@ impl Postgres {
             None => target.clone(),
         };
         let connector = Connector::new(target);
-        start::prepare(&connector, settings.connect_timeout).await?;
+        let placement = start::prepare(&connector, settings.connect_timeout).await?;
+        let workers = placement.map(|it| Workers::new(it, &connector.target, settings)).transpose()?;
+        let sharding = workers.as_ref().map_or(Sharding::ONE, |workers| workers.sharding);
         // Two more for writes that wait for locks, and for the hints.
         let pool = Pool::new(connector, settings.pool_size, settings.writers + 2);
+        let schemas = sharding.count() + usize::from(workers.is_some());
+        let database = Arc::new(Database {
+            pool: pool.clone(),
+            sharding,
+            workers,
+            outbox_front: Mutex::default(),
+            queue_starts: (0..schemas).map(|_| Mutex::default()).collect(),
+        });
         let hints = Arc::new(Hints::new(pool.clone(), listen_target));
-        let queue_start = QueueStart::at_the_beginning(tokio::time::Instant::now());
-        Ok(Self {
-            outbox: PgOutbox::new(pool.clone(), hints.clone()),
-            pool,
-            hints,
-            queue_start: Mutex::new(queue_start),
+        Ok(Self { pool, home: PgShard { database, index: schemas - 1 }, hints })
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    fn describe(&self) -> String {
+        let place = self.pool.connector.target.describe();
+        match &self.home.database.workers {
+            Some(workers) => format!("{place}, shards: {}", workers.sharding.count()),
+            None => place,
+        }
+    }
+
+    fn shards(self: Arc<Self>) -> Shards {
+        let with_home = self.home.all_with_home().map(|shard| Arc::new(shard) as Arc<dyn Shard>).collect();
+        Shards { sharding: self.home.database.sharding, with_home }
+    }
+
+    fn workers(&self) -> Vec<WorkerState> {
+        self.home.database.workers.iter().flat_map(Workers::states).collect()
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.pool.ping().await
+    }
+
+    fn peers(&self) -> Option<&dyn Peers> {
+        Some(self)
+    }
+
+    fn outbox(&self) -> Option<&dyn Outbox> {
+        Some(self)
+    }
+
+    fn pool_use(&self) -> PoolUse {
+        let uses = self.home.database.pools().into_iter().map(|pool| pool.usage());
+        uses.fold(PoolUse { open: 0, idle: 0 }, |a, b| PoolUse {
+            open: a.open + b.open,
+            idle: a.idle + b.idle,
         })
     }
 
-    /// Runs a statement that calls `tailwater.begin_write`, and returns a number for each thing that it saved.
-    pub(super) async fn write(&self, query: Query<'_>) -> Result<Vec<i64>> {
-        let sent_at = tokio::time::Instant::now();
-        let saved = self.pool.rows(query, |row| row.int(0)).await?;
-        self.pool.check_commit(Borrower::Reader, sent_at).await?;
-        Ok(saved)
-    }
-
-    pub(super) fn queue_start(&self) -> Micros {
-        self.queue_start.lock().time
+    async fn close(&self) {
+        self.pool.close().await;
+        if let Some(workers) = &self.home.database.workers {
+            workers.close().await;
+        }
     }
 }

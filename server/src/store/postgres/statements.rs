@@ -1,6 +1,6 @@
 //! A batch as the parameters of the statements that save it.
 
-use super::pool::Query;
+use super::{pool::Query, shard::PgShard};
 use crate::{
     model::{Change, Changes},
     store::{
@@ -23,9 +23,9 @@ pub(super) fn array<T>(values: impl Iterator<Item = Option<T>>) -> Option<Vec<Op
     Some(Vec::from_iter(values)).filter(|values| values.iter().any(Option::is_some))
 }
 
-pub(super) fn save(changes: &Changes, writer: i64, batch: i64) -> Query<'_> {
+pub(super) fn save<'q>(shard: &PgShard, changes: &'q Changes, writer: i64, batch: i64) -> Query<'q> {
     let Changes { moment, save_by, must_flush, streams, .. } = changes;
-    let query = sqlx::query(include_str!("sql/save.sql")).bind(writer).bind(batch);
+    let query = shard.query(include_str!("sql/save.sql")).bind(writer).bind(batch);
     let query = query.bind(moment.boot).bind(save_by).bind(must_flush);
     let query = bind_columns!(
         query,
@@ -87,7 +87,7 @@ pub(super) fn save(changes: &Changes, writer: i64, batch: i64) -> Query<'_> {
 }
 
 /// `None` if the batch has nothing for it.
-pub(super) fn save_locked(changes: &Changes) -> Option<Query<'_>> {
+pub(super) fn save_locked<'q>(shard: &PgShard, changes: &'q Changes) -> Option<Query<'q>> {
     let garbage = Garbage::left_by(changes);
     let has_rows = |change: &Change| {
         !(change.evicted.is_empty()
@@ -98,8 +98,9 @@ pub(super) fn save_locked(changes: &Changes) -> Option<Query<'_>> {
     if garbage.is_empty() && changes.released.is_empty() && !changes.streams.iter().any(has_rows) {
         return None;
     }
-    let query =
-        sqlx::query(include_str!("sql/save_locked.sql")).bind(changes.moment.now).bind(&changes.removed);
+    let query = shard.query(include_str!("sql/save_locked.sql")).bind(changes.moment.now);
+    let query = bind_columns!(query, changes.removed.iter(), |stream| Some(*stream));
+    let query = bind_columns!(query, changes.released.iter(), |stream| Some(*stream));
     let query = bind_columns!(
         query,
         garbage.iter(),
@@ -108,7 +109,7 @@ pub(super) fn save_locked(changes: &Changes) -> Option<Query<'_>> {
         |(_, range)| Some(range.end)
     );
     let query = bind_columns!(
-        query.bind(&changes.released),
+        query,
         changes.rows(|change| &change.evicted),
         |(stream, _)| Some(stream),
         |(_, known)| Some(&known.id[..]),

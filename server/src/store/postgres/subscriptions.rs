@@ -7,6 +7,7 @@ use sqlx::postgres::{PgBindIterExt, PgRow};
 
 use super::{
     pool::{Borrower, only},
+    shards::links,
     shared::Postgres,
 };
 use crate::{
@@ -62,7 +63,9 @@ impl Subscriptions for Postgres {
     async fn due_subscriptions(&self, limit: usize) -> Result<Vec<SubscriptionId>> {
         let sql = "SELECT id FROM tailwater.subscriptions WHERE due_at BETWEEN $1 AND tailwater.micros(now())
                    ORDER BY due_at LIMIT $2";
-        self.pool.rows(sqlx::query(sql).bind(self.queue_start()).bind(limit as i64), |row| row.int(0)).await
+        self.pool
+            .rows(sqlx::query(sql).bind(self.home.queue_start().time).bind(limit as i64), |row| row.int(0))
+            .await
     }
 
     async fn subscriptions_after(&self, name: &str, limit: usize) -> Result<Vec<Subscription>> {
@@ -111,20 +114,13 @@ impl Subscriptions for Postgres {
         self.pool.rows(query.bind(id), rows::path).await
     }
 
-    async fn paths(&self, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>> {
-        let query = sqlx::query(
-            "SELECT path FROM tailwater.streams WHERE path >= $1 AND path < $2 ORDER BY path LIMIT $3",
-        );
-        self.pool.rows(query.bind(range.start).bind(range.end).bind(limit as i64), rows::path).await
-    }
-
     async fn revise(&self, revisions: &[Revision]) -> Result<Vec<SubscriptionId>> {
         let (subscriptions, links) = rows::encode(revisions);
         let query = sqlx::query(include_str!("sql/revise_subscriptions.sql"))
             .bind(self.pool.writer_id())
             .bind(subscriptions)
             .bind(links);
-        let saved = self.write(query).await?;
+        let saved = self.home.write(query).await?;
         if saved.len() < revisions.len() {
             // The row may be held by a node that froze between its statement and the commit.
             self.pool.was_blocked.store(true, Relaxed);
@@ -133,17 +129,21 @@ impl Subscriptions for Postgres {
     }
 
     async fn wait_until_safe(&self) -> Result<()> {
-        self.pool.wait_until_safe(Borrower::Reader).await
+        self.home.wait_until_safe(Borrower::Reader).await
     }
 
     async fn delete_subscription(&self, id: SubscriptionId) -> Result<()> {
         let query = sqlx::query(include_str!("sql/delete_subscription.sql"));
-        self.write(query.bind(self.pool.writer_id()).bind(id)).await.map(drop)
+        self.home.write(query.bind(self.pool.writer_id()).bind(id)).await.map(drop)
     }
 
     async fn free_links(&self, range: Range<&str>, limit: usize) -> Result<usize> {
+        let gone = match self.home.has_shards() {
+            true => Some(links::to_gone_streams(&self.home, range.clone(), limit).await?),
+            false => None,
+        };
         let query = sqlx::query(include_str!("sql/free_links.sql"));
-        let query = query.bind(range.start).bind(range.end).bind(limit as i64);
+        let query = query.bind(range.start).bind(range.end).bind(limit as i64).bind(gone);
         Ok(only(&self.pool.upkeep(query).await?)?.int(0)? as usize)
     }
 
@@ -156,7 +156,7 @@ impl Subscriptions for Postgres {
     async fn add_signing_key(&self, change: &KeyChange) -> Result<()> {
         let query = sqlx::query(include_str!("sql/add_signing_key.sql"));
         let query = query.bind(self.pool.writer_id()).bind(change.key.number).bind(change.key.signs_from);
-        self.write(query.bind(&change.key.seed[..]).bind(change.keep_from)).await.map(drop)
+        self.home.write(query.bind(&change.key.seed[..]).bind(change.keep_from)).await.map(drop)
     }
 
     async fn reseal_signing_key(&self, key: &StoredKey, seed: &[u8]) -> Result<()> {

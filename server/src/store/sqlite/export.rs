@@ -1,6 +1,6 @@
-//! The source of a copy.
+//! The source of a copy, if it is SQLite.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use futures_util::{Stream, StreamExt};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
@@ -16,7 +16,7 @@ use crate::{
 
 pub struct Export {
     /// Its lock keeps a server from starting meanwhile.
-    store: Sqlite,
+    store: Arc<Sqlite>,
     connection: SqliteConnection,
 }
 
@@ -26,15 +26,14 @@ impl Export {
         if let Err(error) = tokio::fs::metadata(directory.join(FILE)).await {
             return Err(OpenError(format!("cannot find {FILE} in {}: {error}", directory.display())));
         }
-        let store = Sqlite::open(directory, 0).await?;
+        let store = Arc::new(Sqlite::open(directory, 0).await?);
         // A row can be as large as an append, so few are read ahead.
         let connection = (*store.readers.connect_options()).clone().row_buffer_size(8).connect().await?;
         Ok(Self { store, connection })
     }
 
-    pub async fn count(&mut self, table: &'static str) -> Result<u64, OpenError> {
-        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {table}")));
-        Ok(query.fetch_one(&mut self.connection).await?)
+    pub async fn number(&mut self, sql: String) -> Result<i64, OpenError> {
+        Ok(sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut self.connection).await?)
     }
 
     pub async fn columns(&mut self, table: &Table) -> Result<Vec<String>, OpenError> {
@@ -44,15 +43,12 @@ impl Export {
 
     /// All of them, in the order of their keys.
     pub fn rows<'a>(&'a mut self, shape: &'a Shape) -> impl Stream<Item = Result<Row, OpenError>> + 'a {
-        let Table { name, key } = shape.table;
-        let sql = format!("SELECT {} FROM {name} ORDER BY {}", shape.names(), key.join(", "));
-        let store = &self.store;
-        sqlx::query(AssertSqlSafe(sql)).fetch(&mut self.connection).fuse().then(move |row| async move {
+        let (name, store) = (shape.table.name, &self.store);
+        sqlx::query(AssertSqlSafe(shape.select())).fetch(&mut self.connection).then(move |row| async move {
             let mut row = shape.decode(&row?)?;
-            if *name == "segments" && unpack(&mut row).is_err() {
+            if name == "segments" && unpack(&mut row).is_err() {
                 let stream = row.first().and_then(Value::int).unwrap_or_default();
-                let path = store.path_of(stream).await.ok().flatten();
-                let name = path.map_or("a deleted stream".to_owned(), |path| format!("{:?}", path.as_str()));
+                let name = store.clone().shards().name_of(stream).await.unwrap_or_else(|_| "a stream".into());
                 return Err(OpenError(format!(
                     "a segment of {name} is damaged; have the server delete and free that stream"
                 )));

@@ -1,6 +1,6 @@
 //! The statements that serve readers.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,11 +12,12 @@ use super::{
     writer::SqliteWriter,
 };
 use crate::{
-    model::{EphemeralRow, Head, Micros, Point, Position, StreamId, StreamPath},
+    model::{EphemeralRow, Head, Micros, Point, Position, Sharding, StreamId, StreamPath, Usage},
     store::{
-        Located, NewRows, Peers, PoolUse, Result, Snapshot, Store, Stored, Writer,
+        Located, NewRows, Peers, PoolUse, Result, Shard, Shards, Snapshot, Store, Stored, Writer,
         columns::{self, Fields, MAX_NEW_ROWS},
         segments::{self, AFTER_SEGMENT, SEGMENTS_PER_READ},
+        subscriptions, tenants,
     },
 };
 
@@ -26,13 +27,35 @@ impl Store for Sqlite {
         format!("SQLite in {}", self.directory.display())
     }
 
-    fn writer(&self) -> Box<dyn Writer> {
-        Box::new(SqliteWriter::new(self))
+    fn shards(self: Arc<Self>) -> Shards {
+        Shards { sharding: Sharding::ONE, with_home: Arc::new([self]) }
     }
 
     async fn ping(&self) -> Result<()> {
         sqlx::query("SELECT 1 FROM streams LIMIT 1").execute(&self.readers).await?;
         Ok(())
+    }
+
+    fn peers(&self) -> Option<&dyn Peers> {
+        None
+    }
+
+    fn pool_use(&self) -> PoolUse {
+        PoolUse { open: self.readers.size() as usize, idle: self.readers.num_idle() }
+    }
+
+    async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+        // Dropping the file unlocks it too, but only once the last handle on the store has gone.
+        self.lock.unlock().ok();
+    }
+}
+
+#[async_trait]
+impl Shard for Sqlite {
+    fn writer(&self) -> Box<dyn Writer> {
+        Box::new(SqliteWriter::new(self))
     }
 
     async fn boot(&self) -> Result<i64> {
@@ -112,18 +135,16 @@ impl Store for Sqlite {
         Ok(self.windows.lock().read(head, after, max_bytes, max_rows, now()))
     }
 
-    fn peers(&self) -> Option<&dyn Peers> {
-        None
+    async fn paths(&self, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>> {
+        let query =
+            sqlx::query("SELECT path FROM streams WHERE path >= $1 AND path < $2 ORDER BY path LIMIT $3");
+        self.rows(query.bind(range.start).bind(range.end).bind(limit as i64), subscriptions::path).await
     }
 
-    fn pool_use(&self) -> PoolUse {
-        PoolUse { open: self.readers.size() as usize, idle: self.readers.num_idle() }
-    }
-
-    async fn close(&self) {
-        self.readers.close().await;
-        self.writer.close().await;
-        // Dropping the file unlocks it too, but only once the last handle on the store has gone.
-        self.lock.unlock().ok();
+    async fn usage(&self, ranges: &[Range<String>]) -> Result<Usage> {
+        let ranges = json_list(ranges.iter().map(|range| (&range.start, &range.end)));
+        tenants::usage(
+            &sqlx::query(include_str!("sql/usage.sql")).bind(ranges).fetch_one(&self.readers).await?,
+        )
     }
 }

@@ -106,12 +106,6 @@ impl Subscriptions for Sqlite {
         self.rows(query.bind(id), rows::path).await
     }
 
-    async fn paths(&self, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>> {
-        let query =
-            sqlx::query("SELECT path FROM streams WHERE path >= $1 AND path < $2 ORDER BY path LIMIT $3");
-        self.rows(query.bind(range.start).bind(range.end).bind(limit as i64), rows::path).await
-    }
-
     async fn revise(&self, revisions: &[Revision]) -> Result<Vec<SubscriptionId>> {
         let (subscriptions, links) = rows::encode(revisions);
         let update = sqlx::query_scalar(

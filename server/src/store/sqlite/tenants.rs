@@ -1,4 +1,4 @@
-//! Usage and erasure. The statements follow those for PostgreSQL, which explain them.
+//! Erasure. The statements follow those for PostgreSQL, which explain them.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use sqlx::{query::Query, sqlite::SqliteArguments};
 
 use super::shared::{Sqlite, json_list, now};
 use crate::{
-    model::{Micros, Prefix, StreamId, StreamPath, Usage},
-    store::{Erasure, Forks, Garbage, Leftovers, Result, Tenants, tenants},
+    model::{Prefix, StreamId, StreamPath},
+    store::{Erasure, Forks, Garbage, Leftovers, Result, Tenants, columns::Fields, tenants},
 };
 
 /// A statement whose first two parameters are the ends of the prefix's range.
@@ -19,13 +19,6 @@ fn about<'q>(prefix: &Prefix, sql: &'static str) -> Query<'q, sqlx::Sqlite, Sqli
 
 #[async_trait]
 impl Tenants for Sqlite {
-    async fn usage(&self, ranges: &[Range<String>]) -> Result<Usage> {
-        let ranges = json_list(ranges.iter().map(|range| (&range.start, &range.end)));
-        tenants::usage(
-            &sqlx::query(include_str!("sql/usage.sql")).bind(ranges).fetch_one(&self.readers).await?,
-        )
-    }
-
     async fn begin_erasure(&self, prefix: &Prefix, with_forks: bool) -> Result<()> {
         let query = sqlx::query(include_str!("sql/begin_erasure.sql")).bind(prefix.as_str()).bind(with_forks);
         self.atomically(query.bind(crate::random::number() as i64).bind(now())).await.map(drop)
@@ -54,23 +47,21 @@ impl Tenants for Sqlite {
         Ok(())
     }
 
-    async fn forks_outside(&self, prefix: &Prefix, created_by: Micros, limit: usize) -> Result<Forks> {
-        let query = about(prefix, include_str!("sql/forks_outside.sql")).bind(created_by).bind(limit as i64);
+    async fn forks_outside(&self, prefix: &Prefix, erasure: Option<&Erasure>, limit: usize) -> Result<Forks> {
+        let query = about(prefix, include_str!("sql/forks_outside.sql"))
+            .bind(Erasure::cutoff(erasure, 0))
+            .bind(limit as i64);
         tenants::forks(&query.fetch_all(&self.readers).await?)
     }
 
-    async fn leftovers(&self, prefix: &Prefix, created_by: Micros) -> Result<Leftovers> {
+    async fn leftovers(&self, prefix: &Prefix, erasure: Option<&Erasure>) -> Result<Leftovers> {
         let sql = "SELECT EXISTS (SELECT 1 FROM erasures WHERE prefix = $1),
                           (SELECT count(DISTINCT stream_id) FROM garbage
                            WHERE due_at <= $4 AND path >= $1 AND path < $2 AND created_at <= $3),
                           (SELECT count(DISTINCT object_id) FROM remains WHERE path >= $1 AND path < $2)";
-        tenants::leftovers(
-            &about(prefix, sql)
-                .bind(created_by)
-                .bind(now() + 2 * Garbage::LEASE)
-                .fetch_one(&self.readers)
-                .await?,
-        )
+        let query = about(prefix, sql).bind(Erasure::cutoff(erasure, 0)).bind(now() + 2 * Garbage::LEASE);
+        let row = query.fetch_one(&self.readers).await?;
+        Ok(Leftovers { is_being_erased: row.flag(0)?, freeing: row.int(1)?, objects: row.int(2)? })
     }
 
     async fn rewrite_objects(&self, prefix: &Prefix) -> Result<()> {

@@ -21,7 +21,8 @@ impl Upkeep for Sqlite {
     async fn due(&self) -> Result<Due> {
         let query = sqlx::query(include_str!("sql/due.sql"));
         let first_expiry = self.windows.lock().first_expiry();
-        Due::from_row(&query.bind(now()).bind(first_expiry).bind(self.boot).fetch_one(&self.writer).await?)
+        let row = query.bind(now()).bind(first_expiry).bind(self.boot).fetch_one(&self.writer).await?;
+        Due::from_row(&row)?.with_home(&row, Due::AFTER)
     }
 
     async fn claim_garbage(&self, grace: Micros, limit: usize) -> Result<Vec<(Garbage, bool)>> {

@@ -1,5 +1,5 @@
 //! Commits on this node reach a feed at once. Those of other nodes are announced by a hint, and fetched in one query
-//! for all feeds that are behind. Hints may be lost, so all feeds are also checked about once a second.
+//! for all of a shard's feeds that are behind. Hints may be lost, so all feeds are also checked about once a second.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,6 +29,11 @@ const BYTES_PER_FEED: i64 = 32 << 10;
 pub struct Hub {
     node: Arc<Node>,
     source: Arc<Source>,
+    shards: Vec<ShardFeeds>,
+}
+
+#[derive(Default)]
+struct ShardFeeds {
     feeds: Mutex<HashMap<StreamId, Arc<Feed>>>,
     /// The feeds that may have missed an append, and the signal that there are some.
     behind: Mutex<HashSet<StreamId>>,
@@ -45,12 +50,18 @@ impl Hub {
             budget: Budget::new(limits.live_buffer_bytes),
             page_messages: limits.page_messages as i64,
         });
-        let (feeds, behind, fetch, check) = Default::default();
-        let hub = Arc::new(Self { node: node.clone(), source, feeds, behind, fetch, check });
+        let shards = node.shards.sharding.all().map(|_| ShardFeeds::default()).collect();
+        let hub = Arc::new(Self { node: node.clone(), source, shards });
         node.spawn(hub.clone().relay_hints());
-        node.spawn(hub.clone().fetch_forever());
-        node.spawn(hub.clone().check_forever());
+        for shard in node.shards.sharding.all() {
+            node.spawn(hub.clone().fetch_forever(shard));
+            node.spawn(hub.clone().check_forever(shard));
+        }
         hub
+    }
+
+    fn of(&self, stream: StreamId) -> &ShardFeeds {
+        &self.shards[self.node.shards.sharding.of(stream)]
     }
 
     /// Whether readers are waiting on this node, and no hints arrive for them.
@@ -60,7 +71,7 @@ impl Hub {
 
     /// `loaded` is when the head was read: by the database's clock, and just afterwards by this node's.
     pub fn subscribe(&self, head: &Arc<Head>, loaded: (Micros, Instant)) -> Subscription {
-        let mut feeds = self.feeds.lock();
+        let mut feeds = self.of(head.id()).feeds.lock();
         let feed = feeds.entry(head.id()).or_insert_with(|| {
             let feed = Arc::new(Feed::new(head.clone()));
             self.node.spawn(feed.clone().run(self.source.clone(), loaded));
@@ -82,15 +93,9 @@ impl Hub {
             let changed = changes.streams.iter().map(|change| change.head.id());
             peers.announce(&mut changed.chain(changes.removed.iter().copied()));
         }
-        let watched: Vec<_> = {
-            let feeds = self.feeds.lock();
-            if feeds.is_empty() {
-                return;
-            }
-            changes.removed.iter().filter_map(|stream| feeds.get(stream)).for_each(|feed| feed.reload());
-            changes.streams.iter().filter_map(|c| Some((c, feeds.get(&c.head.id())?.clone()))).collect()
-        };
-        for (change, feed) in watched {
+        let feed_of = |stream| self.of(stream).feeds.lock().get(&stream).cloned();
+        changes.removed.iter().filter_map(|stream| feed_of(*stream)).for_each(|feed| feed.reload());
+        for (change, feed) in changes.streams.iter().filter_map(|it| Some((it, feed_of(it.head.id())?))) {
             if !feed.apply(change, changes.moment.now, Some(sent_at), &self.source) {
                 self.mark_behind(change.head.id());
             }
@@ -98,8 +103,8 @@ impl Hub {
     }
 
     fn mark_behind(&self, stream: StreamId) {
-        self.behind.lock().insert(stream);
-        self.fetch.notify_one();
+        self.of(stream).behind.lock().insert(stream);
+        self.of(stream).fetch.notify_one();
     }
 
     async fn relay_hints(self: Arc<Self>) {
@@ -108,46 +113,48 @@ impl Hub {
         }
     }
 
-    async fn fetch_forever(self: Arc<Self>) {
+    async fn fetch_forever(self: Arc<Self>, shard: usize) {
+        let own = &self.shards[shard];
         loop {
-            self.fetch.notified().await;
-            let behind = std::mem::take(&mut *self.behind.lock());
+            own.fetch.notified().await;
+            let behind = std::mem::take(&mut *own.behind.lock());
             let feeds: Vec<_> = {
-                let feeds = self.feeds.lock();
+                let feeds = own.feeds.lock();
                 behind.iter().filter_map(|stream| feeds.get(stream).cloned()).collect()
             };
             for feeds in feeds.chunks(FEEDS_PER_FETCH) {
-                if self.catch_up(feeds, BYTES_PER_FEED, Feed::reload).await.is_err() {
-                    self.check_all();
+                if self.catch_up(shard, feeds, BYTES_PER_FEED, Feed::reload).await.is_err() {
+                    own.check.notify_one();
                     break;
                 }
             }
         }
     }
 
-    async fn check_forever(self: Arc<Self>) {
-        let mut boot = self.node.due().boot;
+    async fn check_forever(self: Arc<Self>, shard: usize) {
+        let own = &self.shards[shard];
+        let mut boot = self.node.due(shard).boot;
         loop {
             let hints_arrive = self.node.store.peers().is_none_or(|peers| peers.hints_arrive());
             sleep(LEAST_INTERVAL).await;
             let interval = if hints_arrive { CHECK_INTERVAL } else { POLL_INTERVAL };
-            timeout(interval - LEAST_INTERVAL, self.check.notified()).await.ok();
+            timeout(interval - LEAST_INTERVAL, own.check.notified()).await.ok();
 
             let feeds: Vec<_> = {
-                let mut feeds = self.feeds.lock();
+                let mut feeds = own.feeds.lock();
                 feeds.retain(|_, feed| feed.tidy());
                 feeds.values().cloned().collect()
             };
             // A stream that has lost its last rows looks like one without new ones.
-            if std::mem::replace(&mut boot, self.node.due().boot) != boot {
+            if std::mem::replace(&mut boot, self.node.due(shard).boot) != boot {
                 feeds.iter().for_each(|feed| feed.reload());
             }
             // No row fits in one byte, so this fetches no data, however many the feeds are.
             let mark_behind = |feed: &Feed| self.mark_behind(feed.head().id());
-            if !feeds.is_empty() && self.catch_up(&feeds, 1, mark_behind).await.is_err() {
+            if !feeds.is_empty() && self.catch_up(shard, &feeds, 1, mark_behind).await.is_err() {
                 // A connection that died unnoticed must not cost a whole interval.
                 sleep(POLL_INTERVAL / 2).await;
-                self.check_all();
+                own.check.notify_one();
             }
         }
     }
@@ -155,14 +162,18 @@ impl Hub {
     /// Gives each feed its new rows, or calls `too_far_behind` if it has more than `max_bytes` of them.
     async fn catch_up(
         &self,
+        shard: usize,
         feeds: &[Arc<Feed>],
         max_bytes: i64,
         too_far_behind: impl Fn(&Feed),
     ) -> Result<(), StoreError> {
         let heads: Vec<_> = feeds.iter().map(|feed| feed.head()).collect();
         let tails: Vec<_> = heads.iter().map(|head| (head.id(), head.tail.position)).collect();
-        let (now, found) =
-            in_time(Instant::now() + QUERY_TIMEOUT, self.node.store.new_rows(&tails, max_bytes)).await?;
+        let (now, found) = in_time(
+            Instant::now() + QUERY_TIMEOUT,
+            self.node.shards.with_home[shard].new_rows(&tails, max_bytes),
+        )
+        .await?;
         let mut found: HashMap<_, _> = found.into_iter().map(|new| (new.stream, new)).collect();
         for (feed, head) in feeds.iter().zip(heads) {
             match found.remove(&head.id()).filter(|new| new.version == head.version) {
@@ -185,16 +196,16 @@ impl Hub {
 
 impl Watcher for Hub {
     fn has_readers(&self) -> bool {
-        !self.feeds.lock().is_empty()
+        self.shards.iter().any(|shard| !shard.feeds.lock().is_empty())
     }
 
     fn changed(&self, stream: StreamId) {
-        if self.feeds.lock().contains_key(&stream) {
+        if self.of(stream).feeds.lock().contains_key(&stream) {
             self.mark_behind(stream);
         }
     }
 
     fn check_all(&self) {
-        self.check.notify_one();
+        self.shards.iter().for_each(|shard| shard.check.notify_one());
     }
 }

@@ -18,9 +18,9 @@ use crate::{
         ChunkIndex, Damaged, EphemeralRow, Head, Micros, Point, Position, Refusal, Segment, StreamId,
         StreamPath, indexed_rows,
     },
-    store::{self, Bucket, Located, Store, Stored},
+    store::{self, Bucket, Located, Shard, Shards, Stored},
     streams::{
-        budget::{Budget, Permit},
+        budget::{Budget, PerServer, Permit},
         failure::{Failure, patiently},
         node::Node,
     },
@@ -69,7 +69,7 @@ impl Reading {
 }
 
 pub struct Data {
-    pub(super) store: Arc<dyn Store>,
+    pub(super) shards: Shards,
     pub(super) bucket: Option<Arc<Bucket>>,
     pub(super) wait: Duration,
     /// For bytes on their way to readers.
@@ -78,7 +78,7 @@ pub struct Data {
     pub(super) archive_budget: Budget,
     pub(super) bucket_reads: Budget,
     /// The connections that bulk reads may use. The others stay free for heads and small reads.
-    bulk_reads: Budget,
+    bulk_reads: Arc<PerServer>,
     /// See [`Self::give_way`].
     bulk_turns: Budget,
     pub(super) cache: Cache,
@@ -88,7 +88,7 @@ pub struct Data {
 }
 
 async fn find_heads(
-    store: Arc<dyn Store>,
+    store: Arc<dyn Shard>,
     paths: Arc<[StreamPath]>,
 ) -> store::Result<HashMap<StreamPath, Found>> {
     let store::Snapshot { now, heads } = store.heads(&paths).await?;
@@ -96,7 +96,7 @@ async fn find_heads(
 }
 
 async fn find_places(
-    store: Arc<dyn Store>,
+    store: Arc<dyn Shard>,
     places: Arc<[(StreamId, Position)]>,
 ) -> store::Result<HashMap<(StreamId, Position), Located>> {
     let found = store.locate(&places).await?;
@@ -116,13 +116,13 @@ impl Data {
         let limits = &node.config.limits;
         let budget = limits.read_buffer_bytes.max(2 * limits.max_append_bytes);
         Arc::new(Self {
-            store: node.store.clone(),
+            shards: node.shards.clone(),
             bucket: node.bucket.clone(),
             wait: node.config.database_wait,
             budget: Budget::new(budget),
             archive_budget: Budget::new(limits.read_buffer_bytes.max(16 << 20)),
             bucket_reads: Budget::new(BUCKET_READS),
-            bulk_reads: Budget::new(node.config.database.pool_size.div_ceil(4)),
+            bulk_reads: PerServer::new(&node.shards, node.config.database.pool_size.div_ceil(4)),
             bulk_turns: Budget::new(
                 std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)),
             ),
@@ -135,7 +135,8 @@ impl Data {
 
     /// The head of a stream that exists, no older than this call. Does not count as use of the stream.
     pub async fn head(&self, path: &StreamPath) -> Result<Found, Failure> {
-        let found = self.heads.load(path).await?.ok_or(Refusal::NotFound)?;
+        let found =
+            self.heads.load(self.shards.sharding.of_path(path), path).await?.ok_or(Refusal::NotFound)?;
         found.head.check_alive(found.now)?;
         Ok(found)
     }
@@ -150,14 +151,15 @@ impl Data {
 
     /// A few readers gain from loading one slice while the next is asked for. A crowd would keep every place, and a core
     /// of the database for each, busy without pause, so it gets half as many.
-    async fn bulk_place(&self) -> Option<Permit> {
-        let is_crowded = self.budget.used() > self.budget.free();
-        self.bulk_reads.take(if is_crowded { 2.min(self.bulk_reads.size()) } else { 1 }).await
+    async fn bulk_place(&self, shard: &dyn Shard) -> Option<Permit> {
+        let (is_crowded, places) = (self.budget.used() > self.budget.free(), self.bulk_reads.of(shard));
+        places.take(if is_crowded { 2.min(places.size()) } else { 1 }).await
     }
 
     /// What holds the byte at `position`.
     pub(super) async fn holding(&self, head: &Head, position: Position) -> Result<Located, Failure> {
-        let found = self.places.load(&(head.holder(position).id, position)).await?;
+        let holder = head.holder(position).id;
+        let found = self.places.load(self.shards.sharding.of(holder), &(holder, position)).await?;
         found
             .filter(|found| !matches!(found, Located::Row(row) if row.end().position <= position))
             .ok_or(Failure::Vanished)
@@ -258,13 +260,13 @@ impl Data {
         mut before_the_bucket: impl FnMut(),
     ) -> Result<Bytes, Failure> {
         let (holder, len) = (head.holder(range.start).id, (range.end - range.start) as usize);
-        let mut bytes = Vec::new();
+        let (shard, mut bytes) = (self.shards.of(holder), Vec::new());
         while bytes.len() < len {
             let rest = range.start + bytes.len() as i64..range.end;
             let is_bulk = reading.is_bulk;
             let read = || async {
-                let _place = OptionFuture::from(is_bulk.then(|| self.bulk_place())).await;
-                self.store.read(holder, rest.clone()).await
+                let _place = OptionFuture::from(is_bulk.then(|| self.bulk_place(shard))).await;
+                shard.read(holder, rest.clone()).await
             };
             match patiently(self.wait, read).await? {
                 Stored::Rows(data) if bytes.is_empty() => bytes = data.into(),
@@ -280,6 +282,7 @@ impl Data {
                 return Err(Failure::Vanished);
             }
         }
+        self.check_inheritance(head, holder).await?;
         match reading.planned_at.elapsed() < HEAD_TRUST || self.has_same_history(head, range.end).await? {
             true => Ok(bytes.into()),
             false => Err(Failure::Vanished),
@@ -336,8 +339,36 @@ impl Data {
         Ok(())
     }
 
+    /// A source's shard may have been restored to a time before the fork, and have other data at these positions by now.
+    /// It is enough to ask about the first fork that leaves the holder's shard.
+    async fn check_inheritance(&self, head: &Head, holder: StreamId) -> Result<(), Failure> {
+        let line = head
+            .lineage()
+            .iter()
+            .map(|ancestor| ancestor.id)
+            .chain([head.id()])
+            .skip_while(|id| *id != holder);
+        let sharding = self.shards.sharding;
+        let crossing =
+            line.clone().zip(line.skip(1)).find(|(source, fork)| sharding.of(*source) != sharding.of(*fork));
+        let Some((source, fork)) = crossing else { return Ok(()) };
+        if patiently(self.wait, || self.shards.of(source).knows_fork(source, fork)).await? {
+            return Ok(());
+        }
+        // Or the fork has just been deleted.
+        self.head(&head.spec.path)
+            .await
+            .ok()
+            .filter(|now| now.head.id() == head.id())
+            .ok_or(Failure::Vanished)?;
+        let cause =
+            format!("what {:?} inherited was lost in the restore of a shard", head.spec.path.as_str());
+        tracing::error!("{cause}");
+        Err(Failure::Internal(cause))
+    }
+
     async fn has_same_history(&self, head: &Head, upto: Position) -> Result<bool, Failure> {
-        let now = self.heads.load(&head.spec.path).await?;
+        let now = self.heads.load(self.shards.sharding.of(head.id()), &head.spec.path).await?;
         Ok(now.is_some_and(|now| now.head.history.covers(head.history.token_at(upto), upto)))
     }
 
@@ -352,6 +383,6 @@ impl Data {
         max_bytes: i64,
         max_rows: usize,
     ) -> Result<Vec<EphemeralRow>, Failure> {
-        patiently(self.wait, || self.store.ephemeral(head, after, max_bytes, max_rows)).await
+        patiently(self.wait, || self.shards.of(head.id()).ephemeral(head, after, max_bytes, max_rows)).await
     }
 }

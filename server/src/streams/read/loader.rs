@@ -1,4 +1,4 @@
-//! Lookups that arrive together share a query, which starts after all of them did.
+//! Lookups in one shard that arrive together share a query, which starts after all of them did.
 
 use std::{hash::Hash, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
-    store::{self, Store},
+    store::{self, Shard},
     streams::{Failure, failure::patiently, node::Node},
 };
 
@@ -21,18 +21,32 @@ const CONCURRENT_QUERIES: usize = 2;
 type Lookup<K, V> = (K, oneshot::Sender<Result<Option<V>, Failure>>);
 
 pub(super) struct Loader<K, V> {
-    lookups: mpsc::Sender<Lookup<K, V>>,
+    /// By shard.
+    lookups: Vec<mpsc::Sender<Lookup<K, V>>>,
     wait: Duration,
 }
 
 impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Clone + Send + 'static> Loader<K, V> {
     /// `query` leaves out the keys that it does not find.
-    pub fn start<F>(node: &Node, max_per_query: usize, query: fn(Arc<dyn Store>, Arc<[K]>) -> F) -> Self
+    pub fn start<F>(node: &Node, max_per_query: usize, query: fn(Arc<dyn Shard>, Arc<[K]>) -> F) -> Self
     where
         F: Future<Output = store::Result<HashMap<K, V>>> + Send + 'static,
     {
-        let ((sender, receiver), store, wait) =
-            (mpsc::channel(MAX_WAITING), node.store.clone(), node.config.database_wait);
+        let in_shard =
+            |shard: usize| Self::start_in(node, node.shards.with_home[shard].clone(), max_per_query, query);
+        Self { lookups: node.shards.sharding.all().map(in_shard).collect(), wait: node.config.database_wait }
+    }
+
+    fn start_in<F>(
+        node: &Node,
+        store: Arc<dyn Shard>,
+        max_per_query: usize,
+        query: fn(Arc<dyn Shard>, Arc<[K]>) -> F,
+    ) -> mpsc::Sender<Lookup<K, V>>
+    where
+        F: Future<Output = store::Result<HashMap<K, V>>> + Send + 'static,
+    {
+        let ((sender, receiver), wait) = (mpsc::channel(MAX_WAITING), node.config.database_wait);
         let answer = move |lookups: Vec<Lookup<K, V>>| {
             let store = store.clone();
             async move {
@@ -52,14 +66,14 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Clone + Send + 'static> Lo
         };
         let batches = ReceiverStream::new(receiver).ready_chunks(max_per_query);
         node.spawn(batches.for_each_concurrent(CONCURRENT_QUERIES, answer));
-        Self { lookups: sender, wait }
+        sender
     }
 
-    pub async fn load(&self, key: &K) -> Result<Option<V>, Failure> {
+    pub async fn load(&self, shard: usize, key: &K) -> Result<Option<V>, Failure> {
         let ask = async {
             loop {
                 let (reply, answer) = oneshot::channel();
-                let queued = self.lookups.try_send((key.clone(), reply));
+                let queued = self.lookups[shard].try_send((key.clone(), reply));
                 queued.map_err(|_| Failure::Overloaded("too many reads are waiting for the database"))?;
                 // A shared query can give up while this lookup still has time.
                 match answer.await.map_err(|_| Failure::Unavailable)? {

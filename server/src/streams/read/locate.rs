@@ -145,7 +145,7 @@ impl Data {
         let mut next = found.clone();
         while matches!(&next.1, Located::Segment(segment, _) if segment.frame.is_some()) {
             let (holder, ids) = (head.holder(next.0), [head.holder(next.0).id]);
-            let layout = patiently(self.wait, || self.store.layouts(&ids)).await?.pop();
+            let layout = patiently(self.wait, || self.shards.of(holder.id).layouts(&ids)).await?.pop();
             let recent =
                 layout.and_then(|it| it.unarchived.map(|(at, _)| at).or(it.rows.map(|rows| rows.position)));
             let position = recent.filter(|at| *at > next.0).map_or(holder.end, |at| at.min(holder.end));

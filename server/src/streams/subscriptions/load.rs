@@ -10,7 +10,7 @@ use crate::{
         Glob, MAX_PATH_BYTES, StreamPath,
         subscription::{Link, MAX_LISTED, Phase, Revision, SubscriptionId, View},
     },
-    store::Result,
+    store::{LiveHeads, Reach, Result, StoreError},
     streams::read::with_current_token,
 };
 
@@ -34,6 +34,7 @@ pub fn next_page(page: &[StreamPath], limit: usize) -> Option<String> {
 
 impl Subscriptions {
     /// The subscriptions must have been read first: a save then fails if the links read here have changed.
+    /// Streams whose shard is down are left out.
     pub(super) async fn fill(&self, wanted: Vec<Wanted>) -> Result<Vec<View>> {
         let (mut named, mut listed) = (Vec::new(), Vec::new());
         let mut links = HashMap::<SubscriptionId, HashMap<StreamPath, Option<Link>>>::default();
@@ -43,40 +44,45 @@ impl Subscriptions {
             listed.extend(is_listed.then_some(id));
             links.insert(id, paths.iter().map(|path| (path.clone(), None)).collect());
         }
-        let mut heads = HashMap::default();
+        let mut live = LiveHeads::default();
         if !(named.is_empty() && listed.is_empty()) {
             for (id, path, link) in self.node.store.links(&named, &listed, MAX_LISTED + 1).await? {
                 links.entry(id).or_default().insert(path, Some(link));
             }
             let paths: HashSet<_> = links.values().flat_map(HashMap::keys).cloned().collect();
-            let found = self.node.store.heads(&Vec::from_iter(paths)).await?.heads;
-            heads.extend(found.into_iter().map(|head| (head.spec.path.clone(), head)));
+            live = self.node.shards.live_heads(paths).await?;
         }
+        let LiveHeads { heads, unknown } = live;
         for (path, link) in links.values_mut().flatten() {
             let acked = link.as_mut().and_then(|link| link.acked.as_mut());
             if let Some((head, (stream, offset))) = heads.get(path).zip(acked)
                 && *stream == head.id()
             {
-                *offset = with_current_token(&*self.node.store, head, *offset).await?;
+                *offset = with_current_token(&self.node.shards, head, *offset).await?;
             }
         }
         let fill = |Wanted { mut view, .. }| {
             for (path, link) in links.remove(&view.subscription.id).unwrap_or_default() {
-                let head = heads.get(&path).cloned();
-                view.load(path, link, head);
+                match unknown.contains(&path) {
+                    true => view.is_partial = true,
+                    false => view.load(path.clone(), link, heads.get(&path).cloned()),
+                }
             }
             view
         };
         Ok(wanted.into_iter().map(fill).collect())
     }
 
+    /// Fails if any of `paths` would be left out.
     pub(super) async fn fill_one(&self, view: View, paths: Vec<StreamPath>, listed: bool) -> Result<View> {
-        Ok(self.fill(vec![Wanted { view, paths, listed }]).await?.remove(0))
+        let view = self.fill(vec![Wanted { view, paths: paths.clone(), listed }]).await?.remove(0);
+        if paths.iter().all(|path| view.has_loaded(path)) { Ok(view) } else { Err(StoreError::worker_down()) }
     }
 
     /// The matching streams among the next `limit` under the pattern's prefix, and where the rest begin.
     pub(super) async fn matching(
         &self,
+        reach: Reach,
         pattern: Option<&Glob>,
         from: &str,
         limit: usize,
@@ -85,7 +91,7 @@ impl Subscriptions {
         let prefix = pattern.prefix();
         // `0` is the character after `/`.
         let end = if prefix.is_empty() { LAST_PATH.clone() } else { format!("{prefix}0") };
-        let mut paths = self.node.store.paths(from.max(prefix)..&end, limit).await?;
+        let mut paths = self.node.shards.paths(reach, from.max(prefix)..&end, limit).await?;
         let next = next_page(&paths, limit);
         paths.retain(|path| pattern.matches(path.as_str()));
         Ok((paths, next))
@@ -95,7 +101,7 @@ impl Subscriptions {
     pub(super) async fn backfill(&self, view: View, explicit: &[StreamPath]) -> Result<View> {
         let Some(from) = view.backfill_from() else { return Ok(view) };
         let pattern = view.subscription.spec.terms.pattern.as_ref();
-        let (mut paths, next) = self.matching(pattern, from, BACKFILL_PAGE).await?;
+        let (mut paths, next) = self.matching(Reach::All, pattern, from, BACKFILL_PAGE).await?;
         paths.extend_from_slice(explicit);
         // Streams of earlier pages may have become pending meanwhile, and nothing else would wake for them.
         let listed = next.is_none() && !from.is_empty();

@@ -18,6 +18,7 @@ use crate::{
         StreamPath,
         subscription::{Search, SubscriptionId},
     },
+    store::Reach,
     streams::Failure,
 };
 
@@ -45,17 +46,22 @@ pub async fn sweep(subscriptions: Arc<Subscriptions>) {
     loop {
         let after_a_write = async {
             sleep(SWEEP_REST).await;
-            subscriptions.node.until_due(|due| (Some(due.writes) != writes).then_some(0)).await;
+            let node = &subscriptions.node;
+            node.until_due(node.home(), |_| (Some(node.writes()) != writes).then_some(0)).await;
         };
         tokio::select! {
             () = subscriptions.sweep.notified() => {}
             () = after_a_write => {}
         }
-        writes = Some(subscriptions.node.due().writes);
+        writes = Some(subscriptions.node.writes());
         let mut from = Some(String::new());
         while let Some(start) = from.as_deref().filter(|_| subscriptions.in_use.load(Relaxed)) {
             let page = async {
-                let paths = subscriptions.node.store.paths(start..&LAST_PATH, PATHS_PER_ROUND).await?;
+                let paths = subscriptions
+                    .node
+                    .shards
+                    .paths(Reach::ThoseUp, start..&LAST_PATH, PATHS_PER_ROUND)
+                    .await?;
                 let next = next_page(&paths, PATHS_PER_ROUND);
                 let range = start..next.as_deref().unwrap_or(&LAST_PATH);
                 let freed = subscriptions.node.store.free_links(range, LINKS_FREED_PER_STEP).await?;
@@ -124,12 +130,8 @@ async fn find_behind(
 
     pairs.retain(|_, link| link.is_none_or(|link| link.pending_since.is_none()));
     let unsure: HashSet<_> = pairs.keys().map(|(_, path)| (*path).clone()).collect();
-    let snapshot = match unsure.is_empty() {
-        true => Default::default(),
-        false => subscriptions.node.store.heads(&Vec::from_iter(unsure)).await?,
-    };
-    let alive = snapshot.heads.iter().filter(|head| !head.has_ended(snapshot.now));
-    let heads: HashMap<_, _> = alive.map(|head| (&head.spec.path, head)).collect();
+    // The sweep comes back for those on a shard that is down.
+    let heads = subscriptions.node.shards.live_heads(unsure).await?.heads;
     let mut behind = HashMap::<_, Vec<_>>::default();
     for ((id, path), link) in pairs {
         if heads.get(path).is_some_and(|head| link.is_none_or(|link| !link.is_current(head))) {

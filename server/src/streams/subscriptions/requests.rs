@@ -15,7 +15,7 @@ use crate::{
         },
     },
     random,
-    store::StoreError,
+    store::{Reach, StoreError},
     streams::{Bookmark, Failure, failure::patiently},
 };
 
@@ -111,7 +111,7 @@ impl Subscriptions {
         patiently(self.node.config.database_wait, || async {
             // A stream has no stored link until something is appended to it.
             let pattern = subscription.spec.terms.pattern.as_ref();
-            let (mut paths, next_match) = self.matching(pattern, from, LINKS_PER_PAGE).await?;
+            let (mut paths, next_match) = self.matching(Reach::All, pattern, from, LINKS_PER_PAGE).await?;
             let linked = self.node.store.linked_paths(subscription.id, from, LINKS_PER_PAGE).await?;
             let next = next_page(&linked, LINKS_PER_PAGE).into_iter().chain(next_match).min();
             paths.extend(linked);
@@ -146,6 +146,9 @@ impl Subscriptions {
             subscription.check_claimable(now)?;
             let mut view = self.fill_thoroughly(view_of((subscription, now)), Vec::new()).await?;
             let wake = view.claim(worker)?;
+            if wake.is_none() && view.is_partial {
+                return Err(Failure::Unavailable);
+            }
             Ok((view, wake))
         });
         Ok(claimed.await?.ok_or(Rejection::NoPendingWork)?)
@@ -195,7 +198,8 @@ impl Subscriptions {
 
     /// Also looks for streams that no node has noticed yet, so that a worker sees what was just appended.
     async fn fill_thoroughly(&self, view: View, mut paths: Vec<StreamPath>) -> Result<View, StoreError> {
-        paths.extend(self.matching(view.subscription.spec.terms.pattern.as_ref(), "", MAX_LISTED).await?.0);
+        let pattern = view.subscription.spec.terms.pattern.as_ref();
+        paths.extend(self.matching(Reach::ThoseUp, pattern, "", MAX_LISTED).await?.0);
         self.fill_one(view, paths, true).await
     }
 

@@ -40,7 +40,7 @@ pub async fn attend_to_due(subscriptions: Arc<Subscriptions>) {
             Some(cost) => subscriptions.pace.pay(cost).await,
             None => tokio::select! {
                 () = subscriptions.due.notified() => {}
-                () = subscriptions.node.until_due(|due| due.subscription) => {}
+                () = subscriptions.node.until_due(subscriptions.node.home(), |due| due.subscription) => {}
             },
         }
     }
@@ -55,6 +55,8 @@ impl Subscriptions {
         let mut paths: HashMap<_, _> = batch.iter().cloned().collect();
         let mut wanted = Vec::new();
         let mut views = Vec::new();
+        // It needs every shard.
+        let may_backfill = self.node.store.workers().iter().all(|worker| worker.is_up);
         let mut postponed = HashSet::default();
         for (subscription, now) in
             self.node.store.subscriptions(&Vec::from_iter(paths.keys().copied())).await?
@@ -65,7 +67,7 @@ impl Subscriptions {
             let mut view = View::new(subscription, now, random::number());
             match listed && view.backfill_from().is_some() {
                 // One a round, since a page is large.
-                true if views.is_empty() => views.push(self.backfill(view, &paths).await?),
+                true if views.is_empty() && may_backfill => views.push(self.backfill(view, &paths).await?),
                 true => {}
                 false if is_crowded_out => {
                     view.postpone();

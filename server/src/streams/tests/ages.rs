@@ -10,7 +10,7 @@ use crate::store::Packed;
 
 /// Does nothing where the node's own upkeep is in the way.
 async fn pack_some(node: &Node, head: &Head, random: &mut Rng) {
-    let (store, stream) = (&node.streams.node.store, head.id());
+    let (store, stream) = (&node.streams.node.shards.with_home[0], head.id());
     if random.bool() {
         node.streams.writes.submit(&head.spec.path, Op::Rest(stream, head.tail.position)).await.unwrap();
     }
@@ -36,7 +36,7 @@ async fn pack_some(node: &Node, head: &Head, random: &mut Rng) {
 
 /// Any of the segments, in any order.
 async fn archive_some(node: &Node, stream: StreamId, random: &mut Rng) {
-    let (store, object) = (&node.streams.node.store, random.i64(1..));
+    let (store, object) = (&node.streams.node.shards.with_home[0], random.i64(1..));
     let mut segments = store.unarchived(&[(stream, Micros::MAX)], 99, 99).await.unwrap();
     segments.retain(|_| random.u8(..4) > 0);
     if random.bool() {

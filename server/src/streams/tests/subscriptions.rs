@@ -18,7 +18,7 @@ async fn work_that_came_between_two_pages_of_a_backfill_wakes(node: Node) {
     let (name, definition) = (Name::stored("s"), Definition::parse(body, 1024, false).unwrap());
     let moment = (store.now().await.unwrap(), 1);
     let mut view = View::create(name.clone(), &definition, String::new(), "key".into(), moment);
-    let head = store.heads(&[path("e/a")]).await.unwrap().heads.into_iter().next();
+    let head = streams.node.shards.with_home[0].heads(&[path("e/a")]).await.unwrap().heads.into_iter().next();
     view.load(path("e/a"), Some(Link { explicit: false, acked: None, pending_since: None }), head);
     view.backfilled(Some("e/b".into()));
     assert!(view.has_pending());

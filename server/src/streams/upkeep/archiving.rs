@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Contents, Damaged, SEGMENT_BYTES, Segment, Task, micros},
-    store::{Bucket, Store},
+    store::{Bucket, Shard},
     streams::{
         failure::{Failure, off_thread},
         read::damaged,
@@ -50,7 +50,7 @@ impl Upload {
     }
 
     /// Leaves it empty. The record comes first, so that the object is found and deleted if the node dies on the way.
-    pub async fn finish(&mut self, store: &dyn Store, bucket: &Bucket) -> Result<(), Failure> {
+    pub async fn finish(&mut self, store: &dyn Shard, bucket: &Bucket) -> Result<(), Failure> {
         let Self { bytes, frames } = std::mem::take(self);
         if frames.is_empty() {
             return Ok(());
@@ -71,7 +71,7 @@ pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
 }
 
 async fn archive(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
-    let (store, now, started) = (&*upkeep.node.store, turn.now, Instant::now());
+    let (store, now, started) = (&*upkeep.store, turn.now, Instant::now());
     let Some(bucket) = &upkeep.node.bucket else { return Ok(()) };
     let heads = store.heads_by_id(&turn.ids).await?.heads;
     let heads = heads.iter().filter(|head| !head.has_ended(now) || head.forks > 0);

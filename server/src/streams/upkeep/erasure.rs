@@ -39,7 +39,7 @@ async fn step(upkeep: &Upkeep, erasure: &Erasure) -> Result<Progress, Failure> {
     let (store, prefix, range) = (&*upkeep.node.store, &erasure.prefix, erasure.prefix.range());
     if erasure.with_forks {
         // Before their sources, which then need not be kept for them.
-        let forks = store.forks_outside(prefix, erasure.requested_at, STREAMS_PER_STEP).await?.first;
+        let forks = store.forks_outside(prefix, Some(erasure), STREAMS_PER_STEP).await?.first;
         if !forks.is_empty() {
             return delete(upkeep, &forks).await.map(|()| Progress::HasMore);
         }
@@ -59,7 +59,7 @@ async fn step(upkeep: &Upkeep, erasure: &Erasure) -> Result<Progress, Failure> {
         return Ok(Progress::HasMore);
     }
 
-    let leftovers = store.leftovers(prefix, erasure.requested_at).await?;
+    let leftovers = store.leftovers(prefix, Some(erasure)).await?;
     match (leftovers.freeing, leftovers.objects) {
         (0, 0) => {
             store.advance_erasure(erasure, None).await?;

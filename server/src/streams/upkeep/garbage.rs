@@ -6,12 +6,12 @@ use foldhash::HashMap;
 
 use super::{
     objects,
-    steps::{HasMore, ROWS_PER_STEP, STREAMS_PER_STEP},
+    steps::{HasMore, ROWS_PER_STEP, STREAMS_PER_STEP, Upkeep},
 };
 use crate::{
     model::{Micros, Position, SECOND},
-    store::{Due, Garbage, Store},
-    streams::{failure::Failure, node::Node},
+    store::{Due, Garbage, Shard},
+    streams::failure::Failure,
 };
 
 /// Lets a read that has just been planned finish.
@@ -33,10 +33,10 @@ pub(super) fn how_soon(due: &Due) -> Option<Micros> {
     due.garbage.map(|wait| wait + GRACE).into_iter().chain(due.orphans).min()
 }
 
-pub(super) async fn collect(node: &Node) -> Result<HasMore, Failure> {
-    let store = &*node.store;
+pub(super) async fn collect(upkeep: &Upkeep) -> Result<HasMore, Failure> {
+    let store = &*upkeep.store;
     let mut orphaned = None;
-    if node.due().orphans.is_some_and(|wait| wait <= 0) {
+    if upkeep.due().orphans.is_some_and(|wait| wait <= 0) {
         orphaned = store.find_orphans(ROWS_PER_STEP).await?;
     }
     if let Some(streams @ 1..) = orphaned {
@@ -50,7 +50,11 @@ pub(super) async fn collect(node: &Node) -> Result<HasMore, Failure> {
 
     let (was_full, mut left) = (due.len() == STREAMS_PER_STEP, Vec::new());
     for (claim, has_forks) in due {
-        let needed = if has_forks { needed_by_forks(store, &claim).await? } else { Vec::new() };
+        let needed = if has_forks { needed_by_forks(store, &claim).await } else { Ok(Vec::new()) };
+        // A fork's worker may be down. The entry comes back when its lease ends, and holds up no other.
+        let Ok(needed) = needed.inspect_err(|_| upkeep.node.metrics.upkeep_failures.increment(1)) else {
+            continue;
+        };
         left.push(Freeing {
             ranges: ranges_between(&needed, &claim),
             is_needed_by_forks: !needed.is_empty(),
@@ -71,7 +75,7 @@ pub(super) async fn collect(node: &Node) -> Result<HasMore, Failure> {
         if left.is_empty() || round == ROUNDS_PER_TURN {
             break;
         }
-        free(node, &mut left).await?;
+        free(upkeep, &mut left).await?;
     }
     // Each entry says where to go on.
     if !left.is_empty() {
@@ -81,10 +85,10 @@ pub(super) async fn collect(node: &Node) -> Result<HasMore, Failure> {
 }
 
 /// One round for all entries. Drops those whose claim was lost.
-async fn free(node: &Node, entries: &mut Vec<Freeing>) -> Result<(), Failure> {
+async fn free(upkeep: &Upkeep, entries: &mut Vec<Freeing>) -> Result<(), Failure> {
     let next = entries.iter().filter_map(|entry| Some((entry.claim.clone(), entry.ranges.last()?.clone())));
-    let (each, look_every) = (ROWS_PER_ROUND / entries.len(), objects::look_every(&node.config));
-    let renewed = node.store.free(&Vec::from_iter(next), each, look_every).await?;
+    let (each, look_every) = (ROWS_PER_ROUND / entries.len(), objects::look_every(&upkeep.node.config));
+    let renewed = upkeep.store.free(&Vec::from_iter(next), each, look_every).await?;
     let mut renewed: HashMap<_, _> =
         renewed.into_iter().map(|claim| ((claim.stream, claim.position), claim)).collect();
     entries.retain_mut(|entry| {
@@ -109,7 +113,7 @@ fn ranges_between(needed: &[Range<Position>], claim: &Garbage) -> Vec<Range<Posi
 }
 
 /// In order of their starts. A fork made from now on starts no earlier than the claim's position.
-async fn needed_by_forks(store: &dyn Store, claim: &Garbage) -> Result<Vec<Range<Position>>, Failure> {
+async fn needed_by_forks(store: &dyn Shard, claim: &Garbage) -> Result<Vec<Range<Position>>, Failure> {
     let mut needed = store.inherited_ranges(claim.stream, ROWS_PER_STEP).await?;
     // Whatever lies past a full list may be needed too.
     if let Some(last) = needed.get_mut(ROWS_PER_STEP - 1) {

@@ -13,4 +13,5 @@ mod schedule;
 mod steps;
 mod turn;
 
+pub use schedule::start;
 pub use steps::Upkeep;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     config::Config,
     model::{Fate, Marker, Micros, Moment, ObjectId, SECOND, Task, Work, micros},
-    store::{Bucket, BucketError, Due, Store},
+    store::{Bucket, BucketError, Due, Shard},
     streams::failure::{Failure, off_thread},
 };
 
@@ -34,7 +34,7 @@ pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
     if let Some(bucket) = upkeep.node.bucket.as_ref().filter(|_| !upkeep.has_marked.load(Relaxed)) {
         let (moment, _) = write_marker(upkeep, bucket).await?;
         let due_at = Marker::next_due(moment);
-        upkeep.node.store.schedule(&[Work { id: MARKER, task: Task::Objects, due_at }]).await?;
+        upkeep.store.schedule(&[Work { id: MARKER, task: Task::Objects, due_at }]).await?;
         upkeep.has_marked.store(true, Relaxed);
     }
     Ok(upkeep.take_turn(Task::Objects, OBJECTS_PER_TURN, tidy).await?.has_more)
@@ -42,7 +42,7 @@ pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
 
 /// Returns the moment, and until when the objects of earlier runs of the database are held.
 pub(super) async fn write_marker(upkeep: &Upkeep, bucket: &Bucket) -> Result<(Moment, Micros), Failure> {
-    let marker = upkeep.node.store.marker().await?;
+    let marker = upkeep.store.marker().await?;
     let found = bucket.swap_marker(marker.database, marker.moment.boot).await?;
     if marker.shows_another_database(found) {
         tracing::warn!(
@@ -57,11 +57,11 @@ pub(super) async fn write_marker(upkeep: &Upkeep, bucket: &Bucket) -> Result<(Mo
         );
     }
     let hold_until = marker.hold_until(found, micros(upkeep.node.config.archive.keep_deleted));
-    Ok((marker.moment, upkeep.node.store.save_marker(marker.moment.boot, hold_until).await?))
+    Ok((marker.moment, upkeep.store.save_marker(marker.moment.boot, hold_until).await?))
 }
 
 async fn tidy(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
-    let (store, started) = (&*upkeep.node.store, Instant::now());
+    let (store, started) = (&*upkeep.store, Instant::now());
     let Some(bucket) = &upkeep.node.bucket else { return Ok(()) };
     let (boot, objects) = (store.boot().await?, store.objects(&turn.ids).await?);
     // Saving the marker is durable, so no crash or failover can now bring back an object that was seen to be dead.
@@ -89,6 +89,10 @@ async fn tidy(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
                 store.mark_dead(&object).await?;
                 turn.again(object.id, Some(moment.now));
             }
+            Fate::Delete if object.is_borrowed() => store.forget_object(object.id).await?,
+            Fate::Delete if store.is_lent(object.id).await? => {
+                turn.again(object.id, Some(moment.now + look_every(&upkeep.node.config)));
+            }
             Fate::Delete => match bucket.delete(object.id).await {
                 Ok(()) => store.forget_object(object.id).await?,
                 Err(error) => turn.failed(object.id, &error.into()),
@@ -102,7 +106,7 @@ async fn tidy(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
 }
 
 async fn copy_live_frames(
-    store: &dyn Store,
+    store: &dyn Shard,
     bucket: &Bucket,
     object: ObjectId,
     upload: &mut Upload,

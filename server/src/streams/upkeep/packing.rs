@@ -15,7 +15,7 @@ use crate::{
         ChunkIndex, Contents, Damaged, Head, Layout, Micros, Op, Position, Run, SECOND, Segment, StreamId,
         Task,
     },
-    store::{Packed, Store},
+    store::{Packed, Shard},
     streams::{
         failure::{Failure, off_thread},
         read::damaged,
@@ -49,13 +49,13 @@ impl Job<'_> {
 /// A sweep goes on only while the queue is short, so it never holds up the streams that are being written.
 pub(super) async fn step(upkeep: &Upkeep) -> Result<HasMore, Failure> {
     let Taken { count, has_more } = upkeep.take_turn(Task::Packing, STREAMS_PER_STEP, pack).await?;
-    let may_sweep = count <= STREAMS_PER_STEP / 2 && upkeep.node.due().sweep.is_some();
-    let swept = may_sweep && upkeep.node.store.sweep(STREAMS_PER_STEP / 2).await?;
+    let may_sweep = count <= STREAMS_PER_STEP / 2 && upkeep.due().sweep.is_some();
+    let swept = may_sweep && upkeep.store.sweep(STREAMS_PER_STEP / 2).await?;
     Ok(has_more || swept)
 }
 
 async fn pack(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
-    let (store, packing, now) = (&*upkeep.node.store, upkeep.node.config.rules.packing, turn.now);
+    let (store, packing, now) = (&*upkeep.store, upkeep.node.config.rules.packing, turn.now);
     let heads = store.heads_by_id(&turn.ids).await?.heads;
     let layouts: HashMap<_, _> =
         store.layouts(&turn.ids).await?.into_iter().map(|it| (it.stream, it)).collect();
@@ -123,7 +123,7 @@ async fn comes_to_rest(upkeep: &Upkeep, head: &Head, layout: &Layout, now: Micro
         && upkeep.writes.submit(&head.spec.path, rest).await.is_ok()
 }
 
-async fn pack_group(store: &dyn Store, group: &[Job<'_>], turn: &mut Turn) -> Result<(), Failure> {
+async fn pack_group(store: &dyn Shard, group: &[Job<'_>], turn: &mut Turn) -> Result<(), Failure> {
     let boot = store.boot().await?;
     let range =
         |job: &Job| (job.head.id(), job.range.start..job.range.end.min(job.range.start + GROUP_BYTES));

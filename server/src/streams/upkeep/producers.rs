@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(super) async fn forget(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
-    let (store, now) = (&*upkeep.node.store, turn.now);
+    let (store, now) = (&*upkeep.store, turn.now);
     let layouts = store.layouts(&turn.ids).await?;
     let with_rows = HashSet::from_iter(layouts.iter().filter(|it| it.has_producer_rows).map(|it| it.stream));
     let mut heads = Vec::new();

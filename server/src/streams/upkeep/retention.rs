@@ -39,7 +39,7 @@ impl PutOff {
 }
 
 pub(super) async fn trim(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
-    let (heads, now) = (upkeep.node.store.heads_by_id(&turn.ids).await?.heads, turn.now);
+    let (heads, now) = (upkeep.store.heads_by_id(&turn.ids).await?.heads, turn.now);
     // All are found before any is submitted, so that they share a commit.
     let find = |head| timeout(SEARCH_TIME, find_trim(&upkeep.data, head, upkeep.policy(head), now));
     let trims = join_all(heads.iter().map(find)).await;

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::{retention::PutOff, turn::Turn};
 use crate::{
     model::{Changes, Head, Op, Policy, StreamId, Window},
+    store::{Due, Shard},
     streams::{failure::Failure, node::Node, read::Data, write::Writes},
 };
 
@@ -29,7 +30,10 @@ const MAX_OVERFLOWING: usize = 100_000;
 /// Whether a step has left work, so that another should follow at once.
 pub(super) type HasMore = bool;
 
+/// The work on one shard, or on the home schema.
 pub struct Upkeep {
+    pub shard: usize,
+    pub(super) store: Arc<dyn Shard>,
     pub(super) node: Arc<Node>,
     pub(super) data: Arc<Data>,
     pub(super) writes: Arc<Writes>,
@@ -38,7 +42,7 @@ pub struct Upkeep {
     pub(super) polls_under_other_rules: AtomicU64,
     /// Whether this node has written the database's marker in the bucket.
     pub(super) has_marked: AtomicBool,
-    pub(super) trims_put_off: PutOff,
+    pub(super) trims_put_off: Arc<PutOff>,
     /// Streams to which this node has just written ephemeral data, whose windows may be over their size.
     written: Mutex<HashSet<StreamId>>,
     /// Earlier groups of those, each with the time when its rows stop being safe from the size of the window.
@@ -47,7 +51,7 @@ pub struct Upkeep {
 
 pub(super) async fn reap(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
     let mut reaping = Vec::new();
-    for head in upkeep.node.store.heads_by_id(&turn.ids).await?.heads {
+    for head in upkeep.store.heads_by_id(&turn.ids).await?.heads {
         match head.expiry_due(turn.now) {
             Some(due_at) if due_at <= turn.now => {
                 // A stream that is only closed still has its deadline, whose entry may be among those claimed.
@@ -65,8 +69,14 @@ pub(super) async fn reap(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure
 }
 
 impl Upkeep {
-    pub(super) fn new(node: &Arc<Node>, data: &Arc<Data>, writes: &Arc<Writes>) -> Self {
-        let (polls_under_other_rules, has_marked, trims_put_off, written, waiting) = Default::default();
+    pub(super) fn new(
+        shard: usize,
+        node: &Arc<Node>,
+        data: &Arc<Data>,
+        writes: &Arc<Writes>,
+        trims_put_off: Arc<PutOff>,
+    ) -> Self {
+        let (polls_under_other_rules, has_marked, written, waiting) = Default::default();
         let (rules, node, data, writes) = (
             node.config.rules.fingerprint(node.bucket.is_some()),
             node.clone(),
@@ -74,6 +84,8 @@ impl Upkeep {
             writes.clone(),
         );
         Self {
+            shard,
+            store: node.shards.with_home[shard].clone(),
             node,
             data,
             writes,
@@ -86,12 +98,16 @@ impl Upkeep {
         }
     }
 
+    pub(super) fn due(&self) -> Due {
+        self.node.due(self.shard)
+    }
+
     pub(super) fn policy(&self, head: &Head) -> &Policy {
         self.node.config.rules.policy(&head.spec.path)
     }
 
     pub(super) async fn free_receipts_and_keys(&self) -> Result<HasMore, Failure> {
-        Ok(self.node.store.free_receipts_and_keys(ROWS_PER_STEP).await? == ROWS_PER_STEP)
+        Ok(self.store.free_receipts_and_keys(ROWS_PER_STEP).await? == ROWS_PER_STEP)
     }
 
     pub fn note(&self, changes: &Changes) {
@@ -117,7 +133,7 @@ impl Upkeep {
     pub(super) async fn free_ephemeral(&self) -> Result<HasMore, Failure> {
         let due = self.take_full_windows();
         for group in due.chunks(STREAMS_PER_STEP).chain(due.is_empty().then_some(&[][..])) {
-            while self.node.store.free_ephemeral(group, ROWS_PER_STEP).await? >= ROWS_PER_STEP {
+            while self.store.free_ephemeral(group, ROWS_PER_STEP).await? >= ROWS_PER_STEP {
                 tokio::task::yield_now().await;
             }
         }

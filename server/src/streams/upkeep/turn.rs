@@ -62,7 +62,7 @@ impl Upkeep {
         limit: usize,
         work: impl AsyncFnOnce(&Self, &mut Turn) -> Result<(), Failure>,
     ) -> Result<Taken, Failure> {
-        let store = &*self.node.store;
+        let store = &*self.store;
         let lease =
             if matches!(task, Task::Archiving | Task::Objects) { micros(STEP_TIMEOUT) } else { LEASE };
         let claim = store.claim(task, self.rules, limit, lease).await?;

@@ -20,6 +20,7 @@ use crate::{
     model::{Batch, Changes, Op, Outcome, StreamPath, Usage, Verdict, micros},
     store::{Receipt, StoreError, Writer},
     streams::{
+        budget::PerServer,
         failure::{Failure, in_time, pauses},
         node::Node,
     },
@@ -32,40 +33,60 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 /// An attempt gets this long even if one of its jobs is about to run out of time.
 const LEAST_ATTEMPT: Duration = Duration::from_secs(1);
 
-/// Told of each batch that has been committed, with a time from before the commit.
-pub type AfterCommit = Arc<dyn Fn(&Changes, Instant) + Send + Sync>;
+/// Told of each batch that has been committed, with its shard and a time from before the commit.
+pub type AfterCommit = Arc<dyn Fn(usize, &Changes, Instant) + Send + Sync>;
 
-pub fn start_writers(node: &Arc<Node>, queues: Queues, after_commit: AfterCommit) {
-    let Queues { unlocked, locked, slow } = queues;
-    let (to_locked, to_slow) = (locked.sender.clone(), slow.sender.clone());
-    let memory_bytes = node.config.limits.head_cache_bytes / unlocked.len();
-    let unlocked = unlocked.into_iter().map(|queue| (queue, None, to_locked.clone()));
-    for (queue, lock_wait, next) in
-        unlocked.chain([(locked, Some(BRIEF_WAIT), to_slow.clone()), (slow, Some(LONG_WAIT), to_slow)])
-    {
-        let committer = Committer {
-            node: node.clone(),
-            writer: node.store.writer(),
-            queue,
-            lock_wait,
-            next,
-            memory: Memory::new(if lock_wait.is_none() { memory_bytes } else { 0 }),
-            after_commit: after_commit.clone(),
-            max_jobs: MAX_BATCH_JOBS,
-            outage: None,
-        };
-        node.spawn(committer.run());
+pub fn start_writers(node: &Arc<Node>, queues: Vec<Queues>, after_commit: AfterCommit) {
+    let memory_bytes =
+        node.config.limits.head_cache_bytes / queues.iter().map(|it| it.unlocked.len()).sum::<usize>();
+    let [unlocked_turns, locked_turns, slow_turns, spanning_turns] =
+        [node.shards.sharding.writers(node.config.database.writers), 1, 1, 1]
+            .map(|turns| PerServer::new(&node.shards, turns));
+    for (shard, Queues { unlocked, locked, slow, spanning }) in queues.into_iter().enumerate() {
+        let store = &node.shards.with_home[shard];
+        let [to_locked, to_slow, to_spanning] = [&locked, &slow, &spanning].map(|queue| queue.sender.clone());
+        let start =
+            |queue, writer, lock_wait: Option<Duration>, turns: &Arc<PerServer>, next: &mpsc::Sender<Job>| {
+                let committer = Committer {
+                    node: node.clone(),
+                    shard,
+                    writer,
+                    turns: turns.clone(),
+                    queue,
+                    lock_wait,
+                    next: next.clone(),
+                    spanning: Some(to_spanning.clone()).filter(|spanning| !spanning.same_channel(next)),
+                    memory: Memory::new(if lock_wait.is_none() { memory_bytes } else { 0 }),
+                    after_commit: after_commit.clone(),
+                    max_jobs: MAX_BATCH_JOBS,
+                    outage: None,
+                };
+                node.spawn(committer.run());
+            };
+        unlocked
+            .into_iter()
+            .for_each(|queue| start(queue, store.writer(), None, &unlocked_turns, &to_locked));
+        start(locked, store.writer(), Some(BRIEF_WAIT), &locked_turns, &to_slow);
+        start(slow, store.writer(), Some(LONG_WAIT), &slow_turns, &to_slow);
+        if let Some(writer) = store.spanning_writer() {
+            start(spanning, writer, Some(BRIEF_WAIT), &spanning_turns, &to_spanning);
+        }
     }
 }
 
 struct Committer {
     node: Arc<Node>,
+    shard: usize,
     writer: Box<dyn Writer>,
+    /// Shared with the other shards' writers of this kind. It bounds the connections, and batches grow while they wait.
+    turns: Arc<PerServer>,
     queue: Queue,
     /// `None` if it saves without locks.
     lock_wait: Option<Duration>,
     /// The queue for jobs that would hold up this one.
     next: mpsc::Sender<Job>,
+    /// The queue for jobs that need another shard, unless this is it.
+    spanning: Option<mpsc::Sender<Job>>,
     memory: Memory,
     after_commit: AfterCommit,
     /// Halves when the database rejects a batch, until the job at fault fails alone.
@@ -77,11 +98,27 @@ struct Committer {
 impl Committer {
     async fn run(mut self) {
         loop {
+            self.queue.wait_for_a_job().await;
+            let turn = self.turns.of(&*self.node.shards.with_home[self.shard]).take(1).await;
             let mut jobs = self.queue.next_batch(self.max_jobs).await;
-            if let Err(error) = self.commit(&mut jobs).await {
+            self.refuse_those_that_need_a_down_shard(&mut jobs);
+            let committed = self.commit(&mut jobs).await;
+            drop(turn);
+            if let Err(error) = committed {
                 self.failed(jobs, error).await;
             }
         }
+    }
+
+    fn other_shards(&self, job: &Job) -> impl Iterator<Item = usize> {
+        let shards = job.also_needs.iter().map(|path| self.node.shards.sharding.of_path(path));
+        shards.filter(|shard| *shard != self.shard)
+    }
+
+    /// They would fail the batch for the others.
+    fn refuse_those_that_need_a_down_shard(&self, jobs: &mut Vec<Job>) {
+        let is_stuck = |job: &mut Job| self.other_shards(job).any(|shard| self.node.shards.is_down(shard));
+        jobs.extract_if(.., is_stuck).for_each(|job| job.answer(Err(Failure::Unavailable)));
     }
 
     /// After an error, nothing was stored for the jobs that are left.
@@ -130,7 +167,7 @@ impl Committer {
             changes.saved_at(now);
             self.memory.set_clock(changes.moment, sent_at);
         }
-        (self.after_commit)(&changes, sent_at);
+        (self.after_commit)(self.shard, &changes, sent_at);
         self.answer(jobs, verdicts, &unchecked);
         if self.lock_wait.is_none() {
             changes.streams.into_iter().for_each(|change| self.memory.note_saved(change.head));
@@ -138,10 +175,10 @@ impl Committer {
         Ok(())
     }
 
-    /// The slow queue's waits are normal.
+    /// The slow queue's waits are normal, and a spanning batch may have waited for another shard.
     fn note_outage<T>(&self, started: Instant, result: &Result<T, StoreError>) {
-        if self.lock_wait != Some(LONG_WAIT) {
-            self.node.note_outage(started, result);
+        if self.lock_wait != Some(LONG_WAIT) && self.spanning.is_some() {
+            self.node.note_outage(self.shard, started, result);
         }
     }
 
@@ -157,7 +194,13 @@ impl Committer {
             None => {
                 in_time(
                     deadline,
-                    load::unlocked(&*self.node.store, writer, &mut self.memory, jobs, &mut passed_on),
+                    load::unlocked(
+                        &*self.node.shards.with_home[self.shard],
+                        writer,
+                        &mut self.memory,
+                        jobs,
+                        &mut passed_on,
+                    ),
                 )
                 .await
             }
@@ -186,13 +229,14 @@ impl Committer {
             Vec::from_iter(jobs.iter().filter_map(|job| job.quota_room.map(|room| (job.path.clone(), room))));
         if jobs.iter().all(|job| job.op.len() < LARGE_WRITE) {
             let ops: Vec<_> = jobs.iter().map(|job| (&job.path, &job.op)).collect();
-            return Ok(decide(&self.node, state, quotas, &ops));
+            return Ok(decide(&self.node, self.shard, state, quotas, &ops));
         }
         // Cutting millions of messages into rows would block the thread that serves other requests.
         let ops: Vec<_> = jobs.iter().map(|job| (job.path.clone(), job.op.clone())).collect();
-        let node = self.node.clone();
-        let deciding =
-            move || decide(&node, state, quotas, &Vec::from_iter(ops.iter().map(|(path, op)| (path, op))));
+        let (node, shard) = (self.node.clone(), self.shard);
+        let deciding = move || {
+            decide(&node, shard, state, quotas, &Vec::from_iter(ops.iter().map(|(path, op)| (path, op))))
+        };
         spawn_blocking(deciding).await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
@@ -243,7 +287,10 @@ impl Committer {
                 Verdict::Refused(refusal) => job.answer(Err(refusal.into())),
                 Verdict::AlsoNeeds(path) => {
                     job.also_needs.push(path);
-                    again.push(job);
+                    match self.spanning.as_ref().filter(|_| self.other_shards(&job).next().is_some()) {
+                        Some(spanning) => job.send_to(spanning),
+                        None => again.push(job),
+                    }
                 }
             }
         }
@@ -288,12 +335,13 @@ impl Committer {
 
 fn decide(
     node: &Node,
+    shard: usize,
     state: State,
     quotas: Vec<(StreamPath, Usage)>,
     ops: &[(&StreamPath, &Op)],
 ) -> (Vec<Verdict>, Changes) {
     let mut batch = Batch::new(&node.config.rules, state.moment, crate::random::number());
-    batch.writable_for = node.writable_for();
+    (batch.writable_for, batch.sharding) = (node.writable_for(shard), node.shards.sharding);
     batch.reserve(state.heads.len());
     state.heads.into_iter().for_each(|(path, head)| batch.load(path, head));
     state.producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Change, Head, Moment, Op, ProducerState, StreamId, StreamPath, UsedKey, Way, way},
-    store::{Lock, Result, Store, StoreError, Writer},
+    store::{Lock, Result, Shard, StoreError, Writer},
 };
 
 /// A stream with more new bytes than this is read whole, which fetches no data.
@@ -31,7 +31,7 @@ pub(super) struct State {
 /// Takes heads from memory where it can, and reads the rest. Also returns the paths that were read. Moves the jobs of
 /// streams that need a lock to `passed_on`.
 pub(super) async fn unlocked(
-    store: &dyn Store,
+    store: &dyn Shard,
     writer: &mut dyn Writer,
     memory: &mut Memory,
     jobs: &mut Vec<Job>,
@@ -70,7 +70,7 @@ pub(super) async fn unlocked(
 /// The remembered heads, each brought up to date with what other nodes have appended if they have lately done so.
 /// That costs half as much as reading a head whole.
 async fn recall(
-    store: &dyn Store,
+    store: &dyn Shard,
     memory: &mut Memory,
     jobs: &[Job],
 ) -> Result<HashMap<StreamPath, Option<Head>>> {

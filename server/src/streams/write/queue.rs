@@ -69,11 +69,14 @@ impl Queue {
         Self { sender, receiver, again: VecDeque::new(), last_batch_was_shared: false }
     }
 
-    /// Waits for a job, and takes all that are waiting. Refuses those whose time has run out, so it may return none.
-    pub async fn next_batch(&mut self, max_jobs: usize) -> Vec<Job> {
+    pub async fn wait_for_a_job(&mut self) {
         if self.again.is_empty() {
             self.again.extend(self.receiver.recv().await);
         }
+    }
+
+    /// Takes all jobs that are waiting. Refuses those whose time has run out, so it may return none.
+    pub async fn next_batch(&mut self, max_jobs: usize) -> Vec<Job> {
         if self.last_batch_was_shared {
             self.let_others_join().await;
         }
@@ -115,7 +118,7 @@ impl Queue {
     }
 }
 
-/// A node's queues, each served by a writer of its own. A job moves down this list when it would hold others up.
+/// A node's queues for one shard, each served by a writer of its own. A job moves down this list when it would hold others up.
 pub struct Queues {
     /// For saves without a lock. A stream always takes the same one, so that its appends share batches.
     pub unlocked: Vec<Queue>,
@@ -123,4 +126,6 @@ pub struct Queues {
     pub locked: Queue,
     /// For large writes, and those whose head was still busy after that moment.
     pub slow: Queue,
+    /// In a store with shards, for writes that also change the outbox or a stream of another shard.
+    pub spanning: Queue,
 }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::tenant::{Age, Count, RENEW_AFTER, RENEWAL_TIME, Tenant};
 use crate::{
     model::{Changes, Outcome, Quota, Refusal, Resource, StreamPath, Usage},
+    store::Reach,
     streams::{
         budget::Budget,
         failure::{Failure, patiently},
@@ -155,7 +156,8 @@ impl Quotas {
         let place = self.counts_at_once.take(1).await;
         let (began_at, added_before, heard) = (Instant::now(), tenant.added(), self.heard_of(&tenant));
         let ranges = Quota::ranges_of(&tenant.path);
-        match patiently(wait, || self.node.store.usage(&ranges)).await {
+        // A worker that is down must not stop the writes to others. Without its share, a refusal is still true.
+        match patiently(wait, || self.node.shards.usage(Reach::ThoseUp, &ranges)).await {
             Ok(usage) => tenant.counted(Count::new(usage, began_at, began_at.elapsed(), heard), added_before),
             Err(failure) => {
                 tracing::warn!(%failure, tenant = &*tenant.path, "writes are waiting for a quota's usage to be counted");

@@ -32,33 +32,49 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// Charged beside the body, which also bounds how many small appends are held.
 const HOLD_OVERHEAD: usize = 8 << 10;
 
-pub struct Writes {
-    node: Arc<Node>,
+/// The queues that a job may start in.
+struct Entrances {
     unlocked: Vec<mpsc::Sender<Job>>,
     slow: mpsc::Sender<Job>,
+    spanning: mpsc::Sender<Job>,
+}
+
+pub struct Writes {
+    node: Arc<Node>,
+    /// By shard.
+    entrances: Vec<Entrances>,
     jobs: Arc<()>,
     quotas: Arc<Quotas>,
     /// Apart from the memory for bodies, so that held appends never take that of the ones that they wait for.
     held: Budget,
+    /// For the bodies of writes to workers that are down, which must leave the rest of that memory to the others.
+    stalled: Budget,
     /// Told when a producer moves on. Producers share these by hash, and a needless wake-up costs one more try.
     signals: Box<[Notify]>,
     hasher: foldhash::quality::RandomState,
 }
 
 impl Writes {
-    pub(in crate::streams) fn new(node: &Arc<Node>) -> (Arc<Self>, Queues) {
+    pub(in crate::streams) fn new(node: &Arc<Node>) -> (Arc<Self>, Vec<Queues>) {
         let limits = &node.config.limits;
         // A store that only one node can use also commits only one batch at a time.
         let writers = if node.store.peers().is_some() { node.config.database.writers } else { 1 };
-        let queues = Queues {
+        let writers = writers.div_ceil(node.shards.sharding.count());
+        let queues = Vec::from_iter(node.shards.sharding.all().map(|_| Queues {
             unlocked: (0..writers).map(|_| Queue::new(limits.queued_appends.div_ceil(writers))).collect(),
             locked: Queue::new(limits.queued_appends),
             slow: Queue::new(limits.queued_appends),
-        };
-        let writes = Self {
-            node: node.clone(),
+            spanning: Queue::new(limits.queued_appends),
+        }));
+        let entrances = queues.iter().map(|queues| Entrances {
             unlocked: queues.unlocked.iter().map(|queue| queue.sender.clone()).collect(),
             slow: queues.slow.sender.clone(),
+            spanning: queues.spanning.sender.clone(),
+        });
+        let writes = Self {
+            node: node.clone(),
+            entrances: entrances.collect(),
+            stalled: Budget::new(limits.bytes_in_flight / 8),
             jobs: Arc::default(),
             quotas: Quotas::new(node),
             held: Budget::new((limits.bytes_in_flight / 2).max(2 * limits.max_append_bytes)),
@@ -84,6 +100,11 @@ impl Writes {
 
     /// Submits a client's create or append. The decision applies the quotas, since only it can tell a duplicate.
     async fn request(&self, path: &StreamPath, op: Op, memory: Option<Permit>) -> Result<Outcome, Failure> {
+        let shards = &self.node.shards;
+        let _stalled = match shards.are_apart() && shards.is_down(shards.sharding.of_path(path)) {
+            true => Some(self.stalled.try_take(op.len() + HOLD_OVERHEAD).ok_or(Failure::Unavailable)?),
+            false => None,
+        };
         let (tenants, memory) = (self.quotas.tenants_of(path), memory.map(Arc::new));
         if tenants.is_empty() {
             return self.enqueue(path, op, None, memory).await;
@@ -101,9 +122,11 @@ impl Writes {
         quota_room: Option<Usage>,
         memory: Option<Arc<Permit>>,
     ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
-        let queue = match op.len() {
-            LARGE_WRITE.. => &self.slow,
-            _ => &self.unlocked[self.hasher.hash_one(path) as usize % self.unlocked.len()],
+        let Entrances { unlocked, slow, spanning } = &self.entrances[self.node.shards.sharding.of_path(path)];
+        let queue = match &op {
+            Op::Publish(_) if self.node.shards.are_apart() => spanning,
+            _ if op.len() >= LARGE_WRITE => slow,
+            _ => &unlocked[self.hasher.hash_one(path) as usize % unlocked.len()],
         };
         let ((reply, answer), deadline) =
             (oneshot::channel(), Instant::now() + self.node.config.database_wait);

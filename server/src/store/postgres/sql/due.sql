@@ -1,7 +1,7 @@
--- When each kind of work is next due, from time $1 on, or for a task from its own time in $6. Receipts are kept for $2.
--- The rest is for `outbox_front`. Each part is the first or last entry of an index.
+-- When each kind of work is next due, from time $1 on, or for a task from its own time in $3. Receipts are kept for $2.
+-- Each part is the first or last entry of an index.
 -- Tasks are searched only 2 s ahead, since deleted streams leave dead entries there while a snapshot is held.
-SELECT tailwater.micros(clock_timestamp()),
+SELECT run.now,
        (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 0 AND due_at + 0 BETWEEN starts[1] AND soon),
        (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 1 AND due_at + 0 BETWEEN starts[2] AND soon),
        (SELECT min(due_at + 0) FROM tailwater.work WHERE task + 0 = 2 AND due_at + 0 BETWEEN starts[3] AND soon),
@@ -16,14 +16,10 @@ SELECT tailwater.micros(clock_timestamp()),
        (SELECT min(expires_at) FROM tailwater.ephemeral WHERE expires_at >= $1),
        least((SELECT min(save_by) + $2 FROM tailwater.receipts WHERE save_by >= $1 - $2),
              (SELECT min(expires_at) FROM tailwater.keys WHERE expires_at >= $1)),
-       CASE WHEN front.first IS NOT NULL THEN tailwater.micros(now()) END,
-       (SELECT min(due_at) FROM tailwater.subscriptions WHERE due_at >= $1),
-       coalesce((SELECT min(id) FROM tailwater.subscriptions), (SELECT min(subscription_id) FROM tailwater.links)) IS NOT NULL,
        -- Changes with the last receipt, and once more when no batch can still be on its way whose receipt is earlier.
        (SELECT coalesce(max(save_by) + (max(save_by) < tailwater.micros(now()))::int, 0)
         FROM tailwater.receipts WHERE save_by >= $1 - $2),
-       front.*,
-       current_setting('transaction_read_only')::boolean,
-       tailwater.micros(clock_timestamp())
-FROM tailwater.outbox_front($3, $4, $5) AS front,
-     (SELECT $6::bigint[] AS starts, tailwater.micros(now()) + 2000000 AS soon) AS searched
+       -- The crash of one back end leaves the boot as it is, but resets the statistics.
+       boot # coalesce(tailwater.micros(pg_stat_get_bgwriter_stat_reset_time()), 0),
+       current_setting('transaction_read_only')::boolean
+FROM tailwater.run, (SELECT $3::bigint[] AS starts, tailwater.micros(now()) + 2000000 AS soon) AS searched

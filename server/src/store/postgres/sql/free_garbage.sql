@@ -1,10 +1,9 @@
 -- For each entry ($1, $2) that still has the lease in $3, frees up to $6 rows and $7 segments between the positions in $4
--- and $5, and producers and keys too if the whole stream goes. Renews the lease for $8. The objects that lose segments
--- are noted under the stream's path, and queued for the next multiple of $9.
+-- and $5, and producers and keys too if the whole stream goes. Renews the lease for $8. Returns the renewed entries,
+-- and then the path and id of each object that lost segments, for note_remains.sql.
 --
 -- The cursor moves only to the first thing that was picked, since packing or archiving may have replaced it meanwhile.
 -- So an entry is done when a step finds nothing.
--- Task 5 is that of objects.
 WITH picked AS MATERIALIZED (
          SELECT g.ctid AS entry, claim.lease, chunks.ctids AS chunks, segments.ctids AS segments, producers.ctids AS producers,
                 keys.ctids AS keys, claim.id, g.path,
@@ -38,16 +37,12 @@ WITH picked AS MATERIALIZED (
      freed_keys AS (DELETE FROM tailwater.keys WHERE ctid = ANY (ARRAY(SELECT unnest(keys) FROM picked))),
      freed_segments AS (DELETE FROM tailwater.segments WHERE ctid = ANY (ARRAY(SELECT unnest(segments) FROM picked))
                         RETURNING stream_id, object_id),
-     noted AS (INSERT INTO tailwater.remains (object_id, path)
-               SELECT DISTINCT object_id, path FROM freed_segments JOIN picked ON id = stream_id
-               WHERE object_id IS NOT NULL AND path IS NOT NULL
-               ORDER BY 1, 2 ON CONFLICT DO NOTHING),
-     queued AS (INSERT INTO tailwater.work AS w (id, task, due_at)
-                SELECT DISTINCT object_id, 5, (tailwater.micros(now()) / $9 + 1) * $9 FROM freed_segments
-                WHERE object_id IS NOT NULL ORDER BY object_id
-                ON CONFLICT (id, task, due_at) DO UPDATE SET lease = 0 WHERE w.lease <> 0)
-UPDATE tailwater.garbage g
-SET freed_to = picked.freed_to, freed_producer = picked.freed_producer, freed_key = picked.freed_key,
-    due_at = $8 + tailwater.micros(now())
-FROM picked WHERE g.ctid = picked.entry AND g.due_at + 0 = picked.lease
-RETURNING g.stream_id, g.position, g.freed_to, g.due_at
+     renewed AS (UPDATE tailwater.garbage g
+                 SET freed_to = picked.freed_to, freed_producer = picked.freed_producer, freed_key = picked.freed_key,
+                     due_at = $8 + tailwater.micros(now())
+                 FROM picked WHERE g.ctid = picked.entry AND g.due_at + 0 = picked.lease
+                 RETURNING g.stream_id, g.position, g.freed_to, g.due_at)
+SELECT stream_id, position, freed_to, due_at, NULL, NULL::bigint FROM renewed
+UNION ALL
+SELECT DISTINCT NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint, path, object_id
+FROM freed_segments JOIN picked ON id = stream_id WHERE object_id IS NOT NULL

@@ -1,9 +1,9 @@
 -- Removes the rows of each stream in $1 between the positions beside it in $2 and $3, unless its head needs them, and the
--- segment at $4 if it still has the checksum $5. Does nothing unless the boot is $6. Counts what each stream lost.
+-- segment at $4 if it still has the checksum $5. Counts what each stream lost.
 WITH runs AS MATERIALIZED (
          SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[])
                        AS run (id, start, upto, extended, checksum)
-         WHERE (SELECT tailwater.boot() = $6) AND upto <= (SELECT packable_to FROM tailwater.heads WHERE id = run.id)),
+         WHERE upto <= (SELECT packable_to FROM tailwater.heads WHERE id = run.id)),
      chunks AS (DELETE FROM tailwater.chunks WHERE ctid = ANY (ARRAY(
          SELECT found.ctid FROM runs, LATERAL (SELECT ctid FROM tailwater.chunks
                                                WHERE stream_id = runs.id AND position >= runs.start AND position < runs.upto

@@ -1,6 +1,8 @@
--- Queues the next $1 streams of a sweep for packing (task 3), and for expiry (task 0) if they have a deadline.
+-- Queues the next $1 streams of a sweep for packing (task 3), and for expiry (task 0) if they have a deadline or an
+-- idle close.
 WITH sweep AS MATERIALIZED (SELECT after FROM tailwater.sweep WHERE one AND after IS NOT NULL FOR UPDATE SKIP LOCKED),
-     next AS MATERIALIZED (SELECT id, deadline FROM tailwater.streams WHERE id > (SELECT after FROM sweep) ORDER BY id LIMIT $1),
+     next AS MATERIALIZED (SELECT id, CASE WHEN idle_close IS NULL OR closed THEN deadline ELSE 0 END AS deadline
+                           FROM tailwater.streams WHERE id > (SELECT after FROM sweep) ORDER BY id LIMIT $1),
      queued AS (INSERT INTO tailwater.work (id, task, due_at)
                 SELECT id, 3, tailwater.micros(now()) FROM next
                 UNION ALL

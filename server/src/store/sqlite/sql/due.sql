@@ -8,6 +8,6 @@ SELECT $1,
        (SELECT min(due_at) FROM work WHERE task = 5),
        (SELECT min(due_at) FROM work WHERE task = 6),
        (SELECT since FROM sweep WHERE after IS NOT NULL), (SELECT rules FROM sweep),
-       (SELECT min(due_at) FROM garbage), NULL, $2, (SELECT min(expires_at) FROM keys), NULL,
+       (SELECT min(due_at) FROM garbage), NULL, $2, (SELECT min(expires_at) FROM keys), total_changes(), $3, NULL,
        (SELECT min(due_at) FROM subscriptions WHERE due_at IS NOT NULL),
-       EXISTS (SELECT 1 FROM subscriptions) OR EXISTS (SELECT 1 FROM links), total_changes(), $3
+       EXISTS (SELECT 1 FROM subscriptions) OR EXISTS (SELECT 1 FROM links)
