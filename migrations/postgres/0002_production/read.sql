@@ -188,8 +188,8 @@ BEGIN
     -- Afterwards, so that it also covers a restore during the read.
     FOR entry IN 0..coalesce(length(head.lineage), 0) - 1 BY 16 LOOP
         CONTINUE WHEN first >= tailwater.number_at(head.lineage, entry + 8);
-        IF NOT tailwater.knows_fork(tailwater.number_at(head.lineage, entry),
-                                    tailwater.number_at(head.lineage || int8send(head.id), entry + 16)) THEN
+        IF NOT (SELECT tailwater.knows_fork(tailwater.number_at(head.lineage, entry),
+                                            tailwater.number_at(head.lineage || int8send(head.id), entry + 16))) THEN
             RAISE data_corrupted USING MESSAGE = 'tailwater: what this fork inherited was lost in the restore of a shard';
         END IF;
     END LOOP;

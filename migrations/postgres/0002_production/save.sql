@@ -49,6 +49,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     begun constant boolean := tailwater.begin_write(writer, must_flush) AND tailwater.pin_shard();
     present_boot bigint;
+    new_id bigint;
+    created bigint[] := '{}';
 BEGIN
     SELECT run.now, run.boot INTO now, present_boot FROM tailwater.run;
     -- After a restart or a restore, a stream may be shorter than the node saw it.
@@ -70,11 +72,15 @@ BEGIN
         WHERE EXISTS (SELECT FROM tailwater.chunks c WHERE c.stream_id = seen.id AND c.position >= seen.tail OFFSET 0));
 
     IF new_heads IS NOT NULL THEN
-        WITH new AS (SELECT * FROM json_populate_recordset(NULL::tailwater.streams, new_heads)),
-             -- In one order everywhere, so that two nodes that create the same streams cannot deadlock.
-             created AS (INSERT INTO tailwater.streams SELECT * FROM new ORDER BY path
-                         ON CONFLICT (path) DO NOTHING RETURNING id)
-        SELECT missed || ARRAY(SELECT id FROM new EXCEPT SELECT id FROM created) INTO missed;
+        -- In one order everywhere, so that two nodes that create the same streams cannot deadlock.
+        FOR new_id IN INSERT INTO tailwater.streams
+                      SELECT * FROM json_populate_recordset(NULL::tailwater.streams, new_heads) ORDER BY path
+                      ON CONFLICT (path) DO NOTHING RETURNING id LOOP
+            created := created || new_id;
+        END LOOP;
+        IF cardinality(created) < json_array_length(new_heads) THEN
+            missed := missed || ARRAY(SELECT (json_array_elements(new_heads) ->> 'id')::bigint EXCEPT SELECT unnest(created));
+        END IF;
     END IF;
 
     IF head_id IS NOT NULL THEN
@@ -180,4 +186,27 @@ BEGIN
     END IF;
 END $$;
 
-GRANT EXECUTE ON FUNCTION tailwater.begin_write, tailwater.save, tailwater.save_locked TO PUBLIC;
+-- Takes the key of a batch, so that it can no longer commit, or returns the receipt that it has left. Waits while the batch
+-- holds the key, as it does while its commit waits for a standby. The update changes nothing, but gives the commit
+-- something to flush. It goes by another id than the batch's writer, whose last save may not have ended.
+CREATE FUNCTION tailwater.settle(writer bigint, key_save_by bigint, key_batch bigint, OUT now bigint, OUT was_missed bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    begun constant boolean := tailwater.begin_write(~writer, true);
+BEGIN
+    INSERT INTO tailwater.receipts AS r VALUES (key_save_by, key_batch)
+    ON CONFLICT (save_by, batch) DO UPDATE SET missed = r.missed RETURNING missed INTO was_missed;
+    now := tailwater.micros(clock_timestamp());
+END $$;
+
+-- Where standbys are named, gives the writer something to commit. Its flush vouches for all that was committed before.
+CREATE FUNCTION tailwater.wait_until_safe(writer bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('synchronous_standby_names') <> '' THEN
+        PERFORM tailwater.begin_write(writer, true);
+        INSERT INTO tailwater.receipts VALUES (tailwater.micros(clock_timestamp()), pg_backend_pid());
+    END IF;
+END $$;
+
+GRANT EXECUTE ON FUNCTION tailwater.begin_write, tailwater.save, tailwater.save_locked, tailwater.settle, tailwater.wait_until_safe
+    TO PUBLIC;

@@ -8,5 +8,8 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE OR REPLACE FUNCTION tailwater.knows_fork(stream bigint, fork bigint) RETURNS SETOF boolean LANGUAGE sql STABLE AS
-$$ SELECT EXISTS (SELECT FROM tailwater.forks WHERE source_id = stream AND fork_id = fork) $$;
+CREATE OR REPLACE FUNCTION tailwater.knows_fork(stream bigint, fork bigint) RETURNS SETOF boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT EXISTS (SELECT FROM tailwater.forks WHERE source_id = stream AND fork_id = fork);
+END $$;

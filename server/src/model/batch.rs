@@ -85,6 +85,8 @@ pub struct Batch<'a> {
     /// How long appends have been possible, as far as the node knows.
     pub writable_for: Micros,
     pub sharding: Sharding,
+    /// The time in each other shard that has a source of this one's forks.
+    pub other_clocks: Vec<(usize, Micros)>,
     pub(super) random: fastrand::Rng,
     /// Counts up from the time in microseconds, so that a new stream never takes the id of a deleted one
     /// whose rows are still to be freed. The primary key stops two batches that began at the same instant.
@@ -111,6 +113,7 @@ impl<'a> Batch<'a> {
             next_id: (moment.now << 11) + random.i64(0..1 << 11),
             writable_for: Micros::MAX,
             sharding: Sharding::ONE,
+            other_clocks: Vec::new(),
             random,
             streams: HashMap::default(),
             producers: HashMap::default(),
@@ -185,17 +188,29 @@ impl<'a> Batch<'a> {
 
     pub fn finish(mut self) -> Changes {
         let mut streams = Vec::with_capacity(self.streams.len());
-        streams.extend(self.streams.into_values().flatten().filter(|change| !change.is_empty()));
+        streams.extend(
+            std::mem::take(&mut self.streams).into_values().flatten().filter(|change| !change.is_empty()),
+        );
         streams.sort_by_cached_key(|change| change.head.id());
-        let now = self.moment.now;
+        let mut save_by = Micros::MAX;
         for change in &mut streams {
+            let now = self.now_for(change.head.id());
             change.queue_work(self.rules, now);
             change.seal(now, self.random.i64(..));
+            if let Some(deadline) =
+                change.before.as_ref().and_then(|before| before.deadline).filter(|it| *it > now)
+            {
+                save_by = save_by.min(deadline - now + self.moment.now);
+            }
         }
-        let deadlines = streams.iter().filter_map(|change| change.before.as_ref()?.deadline);
-        let save_by = deadlines.filter(|deadline| *deadline > now).min().unwrap_or(Micros::MAX);
         let Self { moment, removed, unforked, released, delivered, must_flush, .. } = self;
         Changes { moment, removed, unforked, released, delivered, streams, must_flush, save_by }
+    }
+
+    /// On the clock of the stream's own shard.
+    pub(super) fn now_for(&self, stream: StreamId) -> Micros {
+        let clock = self.other_clocks.iter().find(|(shard, _)| *shard == self.sharding.of(stream));
+        clock.map_or(self.moment.now, |(_, now)| *now)
     }
 
     pub(super) fn head(&self, path: &StreamPath) -> Option<&Head> {

@@ -112,7 +112,7 @@ impl Batch<'_> {
             return Err(Verdict::AlsoNeeds(fork.source.clone()));
         }
         let source = self.head(&fork.source).ok_or(Refusal::SourceNotFound)?;
-        source.check_alive(self.moment.now).map_err(Refusal::about_source)?;
+        source.check_alive(self.now_for(source.id())).map_err(Refusal::about_source)?;
         if let Some(sent) = create.content_type.clone().filter(|sent| *sent != source.spec.content_type) {
             return Err(
                 Refusal::ContentTypeMismatch { stream: source.spec.content_type.clone(), sent }.into()

@@ -160,7 +160,7 @@ impl Batch<'_> {
                 if !self.holds(&source) {
                     return Err(Verdict::AlsoNeeds(source));
                 }
-                let now = self.moment.now;
+                let now = self.now_for(source_id.unwrap_or_default());
                 // If the source's shard has been restored, its path may have gone to another stream.
                 let source = self.change(&source).filter(|change| Some(change.head.id()) == source_id);
                 if let Some(Change { head, work, .. }) = source {

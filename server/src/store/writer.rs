@@ -20,6 +20,8 @@ pub enum Lock {
 #[derive(Debug)]
 pub struct Loaded {
     pub moment: Moment,
+    /// See [`crate::model::Batch::other_clocks`].
+    pub other_clocks: Vec<(usize, Micros)>,
     pub heads: Vec<Head>,
     /// Paths that exist but were skipped. A path in neither list is free.
     pub busy: Vec<StreamPath>,

@@ -6,15 +6,21 @@ use async_trait::async_trait;
 
 use super::{pool::only, shard::PgShard, statements::bind_columns};
 use crate::{
-    model::{Marker, Micros, Object, ObjectId, Segment},
+    model::{Marker, Micros, Object, ObjectId, SECOND, Segment, Task},
     store::{Objects, Reach, Result, StoreError, columns::Fields, objects, segments},
 };
 
 #[async_trait]
 impl Objects for PgShard {
     async fn record_upload(&self, object: ObjectId, bytes: i64) -> Result<()> {
-        let query = self.query(include_str!("sql/record_upload.sql")).bind(object).bind(bytes);
-        self.write_at(|at| query.bind(at.now).bind(at.boot).bind(Object::UPLOAD_TIME)).await.map(drop)
+        let record =
+            self.query("INSERT INTO tailwater.objects (id, bytes, created_at, boot) VALUES ($1, $2, $3, $4)");
+        let queue = self.query("INSERT INTO tailwater.work (id, task, due_at) VALUES ($1, $2, $3)");
+        let (record, queue) =
+            (record.bind(object).bind(bytes), queue.bind(object).bind(Task::Objects as i64));
+        self.write_at(|at| [record.bind(at.now).bind(at.boot), queue.bind(at.now + Object::UPLOAD_TIME)])
+            .await
+            .map(drop)
     }
 
     async fn point_at(&self, object: ObjectId, frames: &[(Segment, Range<i64>)]) -> Result<()> {
@@ -28,7 +34,7 @@ impl Objects for PgShard {
             |(_, range)| Some(range.start),
             |(_, range)| Some(range.end - range.start),
         );
-        self.pool().upkeep(query).await.map(drop)
+        self.run_and_queue(query).await.map(drop)
     }
 
     async fn objects(&self, ids: &[ObjectId]) -> Result<Vec<Object>> {
@@ -57,12 +63,15 @@ impl Objects for PgShard {
         // First, so that a shared object is never left half in use: it may hold data that has been erased.
         if self.has_shards() && (self.is_home() || object.is_borrowed()) {
             for other in self.all_with_home().filter(|other| other.index != self.index) {
-                let query = other.query(include_str!("sql/give_up_object.sql")).bind(object.id);
-                Reach::All.ask(&other, other.write_at(|_| query)).await?;
+                let mark = other
+                    .query("UPDATE tailwater.objects SET must_rewrite = true WHERE id = $1")
+                    .bind(object.id);
+                let queue = other.query(include_str!("sql/queue_objects.sql")).bind([object.id]).bind(SECOND);
+                Reach::All.ask(&other, other.write_at(|_| [mark, queue])).await?;
             }
         }
         let query = self.query(include_str!("sql/mark_dead.sql")).bind(object.id).bind(object.is_used);
-        self.write_at(|_| query).await.map(drop)
+        self.write_at(|_| [query]).await.map(drop)
     }
 
     async fn is_lent(&self, object: ObjectId) -> Result<bool> {
@@ -88,6 +97,6 @@ impl Objects for PgShard {
     async fn save_marker(&self, boot: i64, hold_until: Micros) -> Result<Micros> {
         let sql = "UPDATE tailwater.archive SET boot = $1, hold_until = greatest(hold_until, $2) WHERE one AND $3 RETURNING hold_until";
         let query = self.query(sql).bind(boot).bind(hold_until);
-        self.write_at(|at| query.bind(at.boot == boot)).await?.pop().ok_or(StoreError::Outdated)
+        self.write_at(|at| [query.bind(at.boot == boot)]).await?.pop().ok_or(StoreError::Outdated)
     }
 }

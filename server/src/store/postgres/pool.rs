@@ -35,6 +35,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a connection may take to finish an abandoned read, or to close.
 const TIDY_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// For background work, whose commit waits for no disk and no standby.
+pub(super) const NO_FLUSH: &str = "SET LOCAL synchronous_commit = off";
+
 pub(super) type Query<'q> = sqlx::query::Query<'q, sqlx::Postgres, PgArguments>;
 
 /// The row of a statement that returns one.
@@ -139,9 +142,9 @@ impl Pool {
         self.fetch(query).await?.iter().map(decode).collect()
     }
 
-    /// Runs one statement of background work, whose commit waits for no disk and no standby.
+    /// Runs one statement of background work.
     pub async fn upkeep(self: &Arc<Self>, query: Query<'_>) -> Result<Vec<PgRow>> {
-        let mut checkout = self.begin(Borrower::Reader, "SET LOCAL synchronous_commit = off").await?;
+        let mut checkout = self.begin(Borrower::Reader, NO_FLUSH).await?;
         let rows = query.fetch_all(checkout.connection()).await;
         checkout.finish(rows).await
     }

@@ -2,15 +2,40 @@
 
 use async_trait::async_trait;
 
-use super::{pool::Query, shard::PgShard, statements::bind_columns};
+use super::{
+    pool::{Borrower, NO_FLUSH, Query},
+    shard::PgShard,
+    statements::bind_columns,
+};
 use crate::{
     model::{Micros, Task, Work},
-    store::{Claim, Queue, Result},
+    store::{Claim, Queue, Result, columns::Fields},
 };
 
 /// Binds the keys of these entries as the first three parameters.
 fn about<'q>(entries: &[Work], query: Query<'q>) -> Query<'q> {
     bind_columns!(query, entries.iter(), |it| Some(it.id), |it| Some(it.task as i64), |it| Some(it.due_at))
+}
+
+impl PgShard {
+    /// Runs a statement of background work whose rows are entries for the queue, and adds those in the same transaction.
+    /// Returns whether it had any row.
+    pub(super) async fn run_and_queue(&self, query: Query<'_>) -> Result<bool> {
+        let mut checkout = self.pool().begin(Borrower::Reader, NO_FLUSH).await?;
+        let done = async {
+            let rows = query.fetch_all(checkout.connection()).await?;
+            let column = |index| Vec::from_iter(rows.iter().filter_map(|row| row.int(index).ok()));
+            let [ids, tasks, times] = [0, 1, 2].map(column);
+            if !ids.is_empty() {
+                let schedule =
+                    self.query(include_str!("sql/schedule_work.sql")).bind(ids).bind(tasks).bind(times);
+                schedule.execute(checkout.connection()).await?;
+            }
+            Ok(!rows.is_empty())
+        };
+        let done = done.await;
+        checkout.finish(done).await
+    }
 }
 
 #[async_trait]
@@ -39,10 +64,6 @@ impl Queue for PgShard {
     }
 
     async fn sweep(&self, limit: usize) -> Result<bool> {
-        Ok(!self
-            .pool()
-            .upkeep(self.query(include_str!("sql/sweep.sql")).bind(limit as i64))
-            .await?
-            .is_empty())
+        self.run_and_queue(self.query(include_str!("sql/sweep.sql")).bind(limit as i64)).await
     }
 }

@@ -24,7 +24,7 @@ impl PgShard {
     /// Returns once all that has been committed is as safe as the database is set to make it.
     pub async fn wait_until_safe(&self, borrower: Borrower) -> Result<()> {
         loop {
-            let query = self.query(include_str!("sql/wait_until_safe.sql")).bind(self.pool().writer_id());
+            let query = self.query("SELECT tailwater.wait_until_safe($1)").bind(self.pool().writer_id());
             let mut checkout = self.for_a_write(borrower).await?;
             let sent_at = Instant::now();
             let done = query.execute(checkout.connection()).await;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use sqlx::{Connection, Row};
 
 use super::{
-    pool::{Borrower, only},
+    pool::{Borrower, NO_FLUSH, only},
     shard::PgShard,
     statements::bind_columns,
 };
@@ -70,8 +70,7 @@ impl Segments for PgShard {
             |packed| Some(packed.extended.as_ref()?.range.start),
             |packed| Some(packed.extended.as_ref()?.checksum),
         );
-        let (mut checkout, moment) =
-            self.begin(Borrower::Reader, "SET LOCAL synchronous_commit = off").await?;
+        let (mut checkout, moment) = self.begin(Borrower::Reader, NO_FLUSH).await?;
         if moment.boot != boot {
             return checkout.end("ROLLBACK").await.map(|()| Vec::new());
         }

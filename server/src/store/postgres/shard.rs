@@ -108,13 +108,20 @@ impl PgShard {
         Ok(saved)
     }
 
-    /// The same for a statement that does not call it, and that is made once the moment is known.
-    pub async fn write_at<'q>(&self, query: impl FnOnce(Moment) -> Query<'q>) -> Result<Vec<i64>> {
+    /// The same for statements that do not call it, and that are made once the moment is known. Returns the numbers of the last.
+    pub async fn write_at<'q, const N: usize>(
+        &self,
+        queries: impl FnOnce(Moment) -> [Query<'q>; N],
+    ) -> Result<Vec<i64>> {
         let (mut checkout, moment) = self.begin(Borrower::Reader, "").await?;
         let begin_write = self.query("SELECT tailwater.begin_write($1, true)").bind(self.pool().writer_id());
         let saved = async {
             begin_write.execute(checkout.connection()).await?;
-            query(moment).fetch_all(checkout.connection()).await
+            let mut rows = Vec::new();
+            for query in queries(moment) {
+                rows = query.fetch_all(checkout.connection()).await?;
+            }
+            Ok(rows)
         };
         let (saved, sent_at) = (saved.await, Instant::now());
         let saved = checkout.finish(saved).await?;

@@ -123,7 +123,7 @@ impl Tenants for Postgres {
     async fn rewrite_objects(&self, prefix: &Prefix) -> Result<()> {
         for shard in self.home.all_with_home() {
             let query = about(prefix, shard.query(include_str!("sql/rewrite_objects.sql")));
-            Reach::All.ask(&shard, shard.pool().upkeep(query)).await?;
+            Reach::All.ask(&shard, shard.run_and_queue(query)).await?;
         }
         Ok(())
     }

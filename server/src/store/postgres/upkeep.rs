@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     outbox::Front,
-    pool::{Borrower, Query, only, two_numbers},
+    pool::{Borrower, NO_FLUSH, Query, only, two_numbers},
     shard::PgShard,
     shards::{forks, in_shard},
     statements::bind_columns,
@@ -142,16 +142,18 @@ impl Upkeep for PgShard {
         let query =
             bind_columns!(query, claims.iter(), |(_, range)| Some(range.start), |(_, range)| Some(range.end));
         let query = query.bind(each as i64).bind(each.div_ceil(Garbage::ROWS_PER_SEGMENT) as i64);
-        let mut checkout = self.pool().begin(Borrower::Reader, "SET LOCAL synchronous_commit = off").await?;
+        let mut checkout = self.pool().begin(Borrower::Reader, NO_FLUSH).await?;
         let freed = async {
             let mut rows = query.bind(Garbage::LEASE).fetch_all(checkout.connection()).await?;
             let is_object = |row: &mut PgRow| matches!(row.maybe_int(5), Ok(Some(_)));
             let objects = Vec::from_iter(rows.extract_if(.., is_object));
             if !objects.is_empty() {
                 let paths = Vec::from_iter(objects.iter().map(|row| row.maybe_text(4).ok().flatten()));
-                let note = self.query(include_str!("sql/note_remains.sql")).bind(paths);
-                let note = note.bind(Vec::from_iter(objects.iter().map(|row| row.int(5).ok())));
-                note.bind(look_every).execute(checkout.connection()).await?;
+                let ids = Vec::from_iter(objects.iter().map(|row| row.int(5).ok()));
+                let note = self.query(include_str!("sql/note_remains.sql")).bind(paths).bind(&ids);
+                note.execute(checkout.connection()).await?;
+                let queue = self.query(include_str!("sql/queue_objects.sql")).bind(&ids).bind(look_every);
+                queue.execute(checkout.connection()).await?;
             }
             Ok(rows)
         };

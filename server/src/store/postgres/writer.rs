@@ -101,18 +101,23 @@ impl PgWriter {
         if !self.is_spanning {
             return self.load_from(&own, paths, lock).await;
         }
-        let mut parts = Vec::new();
+        let (mut own_part, mut others) = (None, Vec::new());
         for (shard, paths) in spanning::paths_by_shard(&own, paths) {
-            parts.push((shard.index != own.index, self.load_from(&shard, &paths, lock).await?));
+            let part = self.load_from(&shard, &paths, lock).await?;
+            match shard.index == own.index {
+                true => own_part = Some(part),
+                false => others.push((shard.index, part)),
+            }
         }
         self.locked.sort_by_key(|(shard, _)| shard.index != own.index);
-        parts.sort_by_key(|(is_other, _)| *is_other);
-        let whole = parts.into_iter().map(|(_, part)| part).reduce(|mut whole, part| {
+        let mut whole = own_part.ok_or(StoreError::Outdated)?;
+        for (shard, part) in others {
+            whole.other_clocks.push((shard, part.moment.now));
             whole.heads.extend(part.heads);
             whole.busy.extend(part.busy);
-            whole
-        });
-        whole.ok_or(StoreError::Outdated)
+            whole.has_standby |= part.has_standby;
+        }
+        Ok(whole)
     }
 
     async fn load_from(&mut self, shard: &PgShard, paths: &[StreamPath], lock: Lock) -> Result<Loaded> {
@@ -130,6 +135,7 @@ impl PgWriter {
             } else {
                 Vec::new()
             },
+            other_clocks: Vec::new(),
             busy: Vec::new(),
             has_standby: first.flag(AFTER_HEAD + 2)?,
         };
@@ -253,13 +259,14 @@ impl PgWriter {
 
     /// What the receipt says was missed, or `None` if the batch can no longer commit.
     async fn settle_in(&self, (shard, save_by, batch): &ReceiptAt) -> Result<Option<Vec<StreamId>>> {
-        let query = shard.query(include_str!("sql/settle.sql")).bind(self.id).bind(save_by).bind(batch);
+        let query =
+            shard.query("SELECT * FROM tailwater.settle($1, $2, $3)").bind(self.id).bind(save_by).bind(batch);
         let (mut checkout, sent_at) = (shard.for_a_write(Borrower::Writer).await?, Instant::now());
-        let rows = query.bind(KEEP_RECEIPTS).fetch_all(checkout.connection()).await;
+        let rows = query.fetch_all(checkout.connection()).await;
         let rows = checkout.finish(rows).await?;
         shard.check_commit(Borrower::Writer, sent_at).await?;
-        match only(&rows)?.try_get(0)? {
-            None if !only(&rows)?.flag(1)? => {
+        match only(&rows)?.try_get(1)? {
+            None if only(&rows)?.int(0)? >= save_by.saturating_add(KEEP_RECEIPTS) => {
                 Err(StoreError::Rejected("the batch's receipt is no longer kept".into()))
             }
             missed => Ok(missed),

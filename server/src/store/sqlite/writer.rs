@@ -144,7 +144,13 @@ impl Writer for SqliteWriter {
             snapshot
         };
         let moment = Moment { now: snapshot.now, boot: self.boot };
-        Ok(Loaded { moment, heads: snapshot.heads, busy: Vec::new(), has_standby: false })
+        Ok(Loaded {
+            moment,
+            heads: snapshot.heads,
+            other_clocks: Vec::new(),
+            busy: Vec::new(),
+            has_standby: false,
+        })
     }
 
     async fn producers(

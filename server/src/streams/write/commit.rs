@@ -342,6 +342,7 @@ fn decide(
 ) -> (Vec<Verdict>, Changes) {
     let mut batch = Batch::new(&node.config.rules, state.moment, crate::random::number());
     (batch.writable_for, batch.sharding) = (node.writable_for(shard), node.shards.sharding);
+    batch.other_clocks = state.other_clocks;
     batch.reserve(state.heads.len());
     state.heads.into_iter().for_each(|(path, head)| batch.load(path, head));
     state.producers.into_iter().for_each(|(stream, id, state)| batch.load_producer(stream, id, state));

@@ -11,7 +11,7 @@ use super::{
     queue::{Job, MAX_BATCH_BYTES},
 };
 use crate::{
-    model::{Change, Head, Moment, Op, ProducerState, StreamId, StreamPath, UsedKey, Way, way},
+    model::{Change, Head, Micros, Moment, Op, ProducerState, StreamId, StreamPath, UsedKey, Way, way},
     store::{Lock, Result, Shard, StoreError, Writer},
 };
 
@@ -21,6 +21,7 @@ const NEW_BYTES: usize = 16 << 10;
 /// All that a batch is decided against.
 pub(super) struct State {
     pub moment: Moment,
+    pub other_clocks: Vec<(usize, Micros)>,
     /// `None` for a path that is free.
     pub heads: HashMap<StreamPath, Option<Head>>,
     pub producers: Vec<(StreamId, Bytes, ProducerState)>,
@@ -62,7 +63,14 @@ pub(super) async fn unlocked(
     let loaded = |job: &Job| heads[&job.path].as_ref().map(|head| (head, moment));
     move_streams(jobs, passed_on, |job| way(&job.op, loaded(job), false) == Way::Locked);
     Ok((
-        State { moment, heads, producers: Vec::new(), keys: Vec::new(), has_standby },
+        State {
+            moment,
+            other_clocks: Vec::new(),
+            heads,
+            producers: Vec::new(),
+            keys: Vec::new(),
+            has_standby,
+        },
         unknown.into_iter().collect(),
     ))
 }
@@ -131,7 +139,14 @@ pub(super) async fn locked(
     let producers =
         if producer_ids.is_empty() { Vec::new() } else { writer.producers(&producer_ids).await? };
     let keys = if key_names.is_empty() { Vec::new() } else { writer.keys(&key_names).await? };
-    Ok(State { moment: loaded.moment, heads, producers, keys, has_standby: loaded.has_standby })
+    Ok(State {
+        moment: loaded.moment,
+        other_clocks: loaded.other_clocks,
+        heads,
+        producers,
+        keys,
+        has_standby: loaded.has_standby,
+    })
 }
 
 /// Moves all the jobs of each stream that has a chosen one, which keeps their order.

@@ -14,7 +14,7 @@ use crate::{
         Erasure, Forks, Reach, Result,
         columns::Fields,
         postgres::{
-            pool::{Borrower, Query, two_numbers},
+            pool::{Borrower, NO_FLUSH, Query, two_numbers},
             shard::PgShard,
             statements::bind_columns,
         },
@@ -52,8 +52,7 @@ pub async fn release_elsewhere(own: &PgShard, locked: &[(PgShard, Moment)], rele
     for (shard, streams) in by_shard(own, elsewhere.map(|stream| (*stream, *stream))) {
         let sql = "UPDATE tailwater.garbage SET due_at = least(due_at - 1, $2), freed_to = 0 WHERE stream_id = ANY ($1)";
         let release = async {
-            let (mut checkout, moment) =
-                shard.begin(Borrower::Reader, "SET LOCAL synchronous_commit = off").await?;
+            let (mut checkout, moment) = shard.begin(Borrower::Reader, NO_FLUSH).await?;
             let done = shard.query(sql).bind(streams).bind(moment.now).execute(checkout.connection()).await;
             checkout.finish(done).await
         };

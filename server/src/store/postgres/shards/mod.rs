@@ -2,6 +2,9 @@
 //!
 //! A node asks the coordinator where each shard is, and then talks to the workers. Each shard's tables are distributed
 //! tables, so a statement that reaches the wrong worker still finds the right rows.
+//!
+//! No statement for a shard may have an INSERT within WITH, or a WITH before an INSERT. Citus would run it in parts, and send
+//! their results to every server.
 
 mod distribute;
 pub(super) mod forks;

@@ -1,6 +1,6 @@
 -- For each entry ($1, $2) that still has the lease in $3, frees up to $6 rows and $7 segments between the positions in $4
 -- and $5, and producers and keys too if the whole stream goes. Renews the lease for $8. Returns the renewed entries,
--- and then the path and id of each object that lost segments, for note_remains.sql.
+-- and then the path and id of each object that lost segments.
 --
 -- The cursor moves only to the first thing that was picked, since packing or archiving may have replaced it meanwhile.
 -- So an entry is done when a step finds nothing.

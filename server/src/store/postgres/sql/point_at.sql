@@ -11,5 +11,4 @@ WITH object AS (SELECT id FROM tailwater.objects WHERE id = $1 AND NOT is_used A
          RETURNING 1),
      used AS (UPDATE tailwater.objects SET is_used = true, must_rewrite = (SELECT count(*) FROM pointed) < coalesce(cardinality($2), 0)
               WHERE id = (SELECT id FROM object) RETURNING id, must_rewrite)
-INSERT INTO tailwater.work (id, task, due_at) SELECT id, 5, tailwater.micros(now()) FROM used WHERE must_rewrite
-ON CONFLICT DO NOTHING
+SELECT id, 5::bigint, tailwater.micros(now()) FROM used WHERE must_rewrite

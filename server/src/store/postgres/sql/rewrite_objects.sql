@@ -4,4 +4,4 @@ WITH marked AS (UPDATE tailwater.objects SET must_rewrite = true WHERE id = ANY 
     SELECT id FROM tailwater.objects
     WHERE id = ANY (ARRAY(SELECT object_id FROM tailwater.remains WHERE path >= $1 AND path < $2)) AND NOT must_rewrite
     FOR UPDATE SKIP LOCKED)) RETURNING id)
-INSERT INTO tailwater.work (id, task, due_at) SELECT id, 5, tailwater.micros(now()) FROM marked ON CONFLICT DO NOTHING
+SELECT id, 5::bigint, tailwater.micros(now()) FROM marked
