@@ -26,6 +26,26 @@ pub async fn flush_disk() {
     output_of(sync).await;
 }
 
+fn numbers(text: &str) -> Vec<f64> {
+    text.split_whitespace().map(|field| field.parse().unwrap_or(0.0)).collect()
+}
+
+fn sum(numbers: &[f64], fields: &[usize]) -> f64 {
+    fields.iter().filter_map(|at| numbers.get(*at)).sum()
+}
+
+/// User and system time, with that of children which have ended.
+fn ticks_of(process: &str) -> f64 {
+    let stat = read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    // Counted from after the program's name.
+    sum(&numbers(stat.rsplit(')').next().unwrap_or_default()), &[11, 12, 13, 14])
+}
+
+/// The processor time that these processes have taken so far.
+pub fn micros_of(pids: &[u32]) -> f64 {
+    pids.iter().map(|pid| ticks_of(&pid.to_string()) * TICK_MICROS).sum()
+}
+
 /// In ticks.
 #[derive(Debug)]
 pub struct CpuTime {
@@ -38,22 +58,11 @@ pub struct CpuTime {
 impl CpuTime {
     /// The calling thread is the load.
     pub fn now(server: &[u32]) -> Self {
-        let numbers = |text: &str| -> Vec<f64> {
-            text.split_whitespace().map(|field| field.parse().unwrap_or(0.0)).collect()
-        };
-        let sum = |numbers: &[f64], fields: &[usize]| -> f64 {
-            fields.iter().filter_map(|at| numbers.get(*at)).sum()
-        };
-        let process = |name: &str| {
-            let stat = read_to_string(format!("/proc/{name}/stat")).unwrap_or_default();
-            // User and system time, counted from after the program's name.
-            sum(&numbers(stat.rsplit(')').next().unwrap_or_default()), &[11, 12])
-        };
         let machine =
             numbers(read_to_string("/proc/stat").unwrap_or_default().lines().next().unwrap_or_default());
         Self {
-            load: process("thread-self"),
-            server: server.iter().map(|pid| process(&pid.to_string())).sum(),
+            load: ticks_of("thread-self"),
+            server: server.iter().map(|pid| ticks_of(&pid.to_string())).sum(),
             busy: sum(&machine, &[1, 2, 3, 6, 7]),
             idle: sum(&machine, &[4, 5]),
         }

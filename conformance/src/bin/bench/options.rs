@@ -15,7 +15,7 @@ use crate::workloads::Workload;
 #[derive(Debug, Clone, Parser)]
 #[command(name = "conformance/bench", bin_name = "conformance/bench")]
 pub struct Options {
-    /// The workloads to run [default: all but held-snapshot and steady-chats]
+    /// The workloads to run [default: all but held-snapshot, steady-chats and citus]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     only: Vec<Workload>,
     /// The servers to run them on [default: all; with --url, `nothing` and that server]
@@ -53,10 +53,9 @@ impl Options {
             return self.only.clone();
         }
         let all = Workload::value_variants().iter().copied();
-        all.filter(|workload| {
-            self.smoke || !matches!(workload, Workload::HeldSnapshot | Workload::SteadyChats)
-        })
-        .collect()
+        let is_long =
+            |workload: &Workload| matches!(workload, Workload::HeldSnapshot | Workload::SteadyChats);
+        all.filter(|workload| *workload != Workload::Citus && (self.smoke || !is_long(workload))).collect()
     }
 
     pub fn servers(&self) -> Vec<Kind> {

@@ -74,6 +74,14 @@ impl Server {
         Self { kind, targets, nodes, proxy, database, peer, nothing, shared_pids }
     }
 
+    /// One node or two, on a database that the caller has made.
+    pub async fn on(database: Database, kind: Kind) -> Self {
+        let count = if kind == Kind::TwoNodes { 2 } else { 1 };
+        let nodes = join_all((0..count).map(|_| Node::builder().database(&database).start())).await;
+        let targets = nodes.iter().map(|node| Target::at(node.address())).collect();
+        Self { nodes, targets, database: Some(database), ..Self::empty(kind) }
+    }
+
     /// A second handle, for another set of streams. The processes still end when `self` is dropped.
     pub fn share(&self) -> Self {
         let (targets, database) = (self.targets.clone(), self.database.clone());

@@ -98,7 +98,7 @@ fn worker(index: usize) -> PostgresBuilder {
     let server = Citus::server().clock_offset(CLOCK_OFFSETS[index]).setting("wal_keep_size", "64MB");
     // By name, since logical replication must not count as the standby.
     server
-        .setting("cluster_name", if index == 0 { "first" } else { "other" })
+        .setting("cluster_name", if index == 0 { "mirrored" } else { "other" })
         .setting("wal_retrieve_retry_interval", "200ms")
 }
 
@@ -107,7 +107,7 @@ impl Cluster {
         let (citus, bucket) = tokio::join!(Citus::with_workers([worker(0), worker(1)]), Bucket::start());
         let database = citus.database().await.with_shards(SHARDS as usize, &[]).await;
         let first = database.at(citus.workers[0].address());
-        first.execute("ALTER SYSTEM SET synchronous_standby_names = 'first'").await;
+        first.execute("ALTER SYSTEM SET synchronous_standby_names = 'mirrored'").await;
         let standby = worker(0).standby_of(&citus.workers[0]).await;
         first.execute("SELECT pg_reload_conf()").await;
 

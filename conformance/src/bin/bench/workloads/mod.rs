@@ -5,6 +5,7 @@ mod appends;
 mod archive;
 mod catch_up;
 mod chats;
+mod citus;
 mod compression;
 mod fair_shares;
 mod held_snapshot;
@@ -90,6 +91,8 @@ pub enum Workload {
     SteadyChats,
     /// Writes and reads with no snapshot, and after another transaction has held one for --hold seconds
     HeldSnapshot,
+    /// The processor time of an append on each server of Citus, which must be installed
+    Citus,
 }
 
 impl Workload {
@@ -104,6 +107,7 @@ impl Workload {
             Self::Chats => chats::run(bench).await,
             Self::LargeAppends => large_appends::run(bench).await,
             Self::HeldSnapshot => held_snapshot::run(bench).await,
+            Self::Citus => citus::run(bench).await,
             Self::SteadyChats => steady_chats::run(bench).await,
             Self::Latency => appends::latency(bench).await,
             Self::FanOut => live::fan_out(bench).await,
@@ -142,6 +146,7 @@ impl Workload {
             // Reading back takes longer after a longer hold.
             Self::HeldSnapshot => base * 2 + windows * 40 + search * 2 * bench.rounds as u32 + bench.hold * 2,
             Self::SteadyChats => base + search + bench.hold * 2,
+            Self::Citus => base * 2 + windows * 20,
             _ => base + windows * 20,
         }
     }
