@@ -32,6 +32,24 @@ impl Citus {
         settings.into_iter().fold(Postgres::builder(), |builder, (name, value)| builder.setting(name, value))
     }
 
+    /// A server whose clock is so many seconds ahead, in a database that has had [`Self::skew_clocks`].
+    pub fn server_ahead_by(seconds: i64) -> PostgresBuilder {
+        Self::server().setting("test.clock_offset", &seconds.to_string())
+    }
+
+    /// Changes the function by which each shard reads the time. libfaketime would not do: it shows the true time to signal
+    /// handlers, and so upsets PostgreSQL's time-outs.
+    pub async fn skew_clocks(database: &Database) {
+        for shard in 0..database.shards {
+            let sql = format!(
+                "CREATE OR REPLACE FUNCTION tailwater_{shard}.micros(t timestamptz) RETURNS bigint LANGUAGE sql STABLE AS
+                 $$ SELECT (date_part('epoch', t) * 1000000)::bigint + 1000000 * (t <> pg_postmaster_start_time())::int
+                           * coalesce(current_setting('test.clock_offset', true)::bigint, 0) $$"
+            );
+            database.execute(&sql).await;
+        }
+    }
+
     pub async fn start(workers: usize) -> Self {
         Self::with_workers((0..workers).map(|_| Self::server())).await
     }

@@ -19,18 +19,12 @@ pub struct PostgresBuilder {
     wal_dir: Option<PathBuf>,
     settings: Vec<String>,
     password: Option<String>,
-    clock_offset: i64,
 }
 
 impl PostgresBuilder {
     /// With the same password, so that the two can reach each other.
     pub fn beside(self, other: &Postgres) -> Self {
         Self { password: Some(other.password.clone()), ..self }
-    }
-
-    /// Its clock is so many seconds ahead. That needs libfaketime.
-    pub fn clock_offset(self, clock_offset: i64) -> Self {
-        Self { clock_offset, ..self }
     }
 
     /// Accepts only TLS, with a certificate for 127.0.0.1 signed by [`Postgres::root_certificate`].
@@ -79,13 +73,7 @@ impl PostgresBuilder {
 
     fn build(&self, password: String) -> Postgres {
         let process = Process::unprivileged("postgres", Signal::QUIT);
-        Postgres {
-            process,
-            port: Port::claim(),
-            password,
-            settings: self.settings.clone(),
-            clock_offset: self.clock_offset,
-        }
+        Postgres { process, port: Port::claim(), password, settings: self.settings.clone() }
     }
 
     fn making_files(&self, postgres: &Postgres, program: &str) -> Command {
@@ -104,7 +92,6 @@ pub struct Postgres {
     port: Port,
     password: String,
     settings: Vec<String>,
-    clock_offset: i64,
 }
 
 impl Postgres {
@@ -196,13 +183,6 @@ impl Postgres {
             .args(["-D", "data", "--listen_addresses=127.0.0.1", "--unix_socket_directories="])
             .args([&format!("--port={}", self.address().port()), "--max_connections=1000"])
             .args(&self.settings);
-        if self.clock_offset != 0 {
-            // The loader fills in $LIB.
-            command
-                .env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1")
-                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-            command.env("FAKETIME", format!("{:+}", self.clock_offset)).env("NO_FAKE_STAT", "1");
-        }
         self.process.spawn(&mut command);
         // The lock file starts with the server's process id and ends with its state.
         let ready = |process: &Process| {

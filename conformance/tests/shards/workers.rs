@@ -161,8 +161,9 @@ async fn the_restore_of_one_worker_voids_its_lost_offsets_and_no_others() {
 #[tokio::test]
 #[ignore = "needs Citus: run conformance/citus"]
 async fn lifetimes_and_erasures_go_by_each_workers_own_clock() {
-    let citus = Citus::with_workers([3600, -3600].map(|seconds| Citus::server().clock_offset(seconds))).await;
+    let citus = Citus::with_workers([3600, -3600].map(Citus::server_ahead_by)).await;
     let server = deploy(&citus, "").await;
+    Citus::skew_clocks(database(&server)).await;
     let shards = one_of_each(&citus, database(&server)).await;
     let time_in = async |shard| {
         database(&server).count(&format!("SELECT now / 1000000 FROM tailwater_{shard}.run")).await

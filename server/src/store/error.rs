@@ -85,6 +85,10 @@ impl From<sqlx::Error> for StoreError {
                 "53300" => Self::NoSlots(cause),
                 "08P01" if cause.contains("max_client_conn") => Self::NoSlots(cause),
                 "25006" => Self::ReadOnly(cause),
+                // Citus has no code of its own for some losses of a worker.
+                "XX000" if cause.contains("connection") || cause.contains("transaction") => {
+                    Self::Unavailable(cause)
+                }
                 // Bad data, a broken constraint, a program limit or corruption.
                 code if ["22", "23", "54", "XX"].iter().any(|class| code.starts_with(class)) => {
                     Self::Rejected(cause)

@@ -95,7 +95,7 @@ struct Cluster {
 }
 
 fn worker(index: usize) -> PostgresBuilder {
-    let server = Citus::server().clock_offset(CLOCK_OFFSETS[index]).setting("wal_keep_size", "64MB");
+    let server = Citus::server_ahead_by(CLOCK_OFFSETS[index]).setting("wal_keep_size", "64MB");
     // By name, since logical replication must not count as the standby.
     server
         .setting("cluster_name", if index == 0 { "mirrored" } else { "other" })
@@ -106,6 +106,7 @@ impl Cluster {
     async fn start(seed: u64) -> Self {
         let (citus, bucket) = tokio::join!(Citus::with_workers([worker(0), worker(1)]), Bucket::start());
         let database = citus.database().await.with_shards(SHARDS as usize, &[]).await;
+        Citus::skew_clocks(&database).await;
         let first = database.at(citus.workers[0].address());
         first.execute("ALTER SYSTEM SET synchronous_standby_names = 'mirrored'").await;
         let standby = worker(0).standby_of(&citus.workers[0]).await;
