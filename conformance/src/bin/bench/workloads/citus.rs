@@ -13,10 +13,11 @@ use crate::streams::{Shape, Streams};
 use crate::{Bench, Kind};
 
 /// Workers, shards, nodes, and connections as a multiple of the usual number.
-const CASES: [(usize, usize, Kind, usize); 5] = [
-    (1, 4, Kind::Postgres, 4),
-    (2, 4, Kind::Postgres, 4),
-    (4, 4, Kind::Postgres, 4),
+const CASES: [(usize, usize, Kind, usize); 6] = [
+    (1, 4, Kind::Postgres, 8),
+    (2, 4, Kind::Postgres, 8),
+    (4, 4, Kind::Postgres, 8),
+    (4, 4, Kind::Postgres, 2),
     (4, 32, Kind::Postgres, 1),
     (2, 4, Kind::TwoNodes, 8),
 ];
@@ -37,7 +38,7 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         let database = citus.database().await.with_shards(shards, &[]).await;
         let mut sharded = Streams::create(Server::on(database, kind).await, shape).await?;
         let servers = Vec::from_iter([&citus.coordinator].into_iter().chain(&citus.workers));
-        let case = format!("workers: {workers}, shards: {shards}, nodes: {}", sharded.server.nodes.len());
+        let case = format!("workers: {workers}, shards: {shards}, nodes: {}, connections: {}", sharded.server.nodes.len(), load * usual);
 
         for _ in 0..bench.rounds {
             bench.settle().await;
