@@ -42,9 +42,9 @@ impl Citus {
     pub async fn skew_clocks(database: &Database) {
         for shard in 0..database.shards {
             let sql = format!(
-                "CREATE OR REPLACE FUNCTION tailwater_{shard}.micros(t timestamptz) RETURNS bigint LANGUAGE sql STABLE AS
-                 $$ SELECT (date_part('epoch', t) * 1000000)::bigint + 1000000 * (t <> pg_postmaster_start_time())::int
-                           * coalesce(current_setting('test.clock_offset', true)::bigint, 0) $$"
+                "CREATE OR REPLACE FUNCTION tailwater_{shard}.micros(t timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE AS
+                 $$ BEGIN RETURN (date_part('epoch', t) * 1000000)::bigint + 1000000 * (t <> pg_postmaster_start_time())::int
+                           * coalesce(current_setting('test.clock_offset', true)::bigint, 0); END $$"
             );
             database.execute(&sql).await;
         }

@@ -7,7 +7,7 @@ use tailwater_conformance::{
     AT_ONCE, Bucket, Deployment, JSON, Node, SHARDS, Setup, TEXT, eventually, output_of,
 };
 
-use crate::kit::{database, erase, read_in_sql, stream_in};
+use crate::kit::{database, erase, name, read_in_sql, stream_in};
 
 #[tokio::test]
 async fn a_listing_is_in_order_whatever_the_shards() {
@@ -30,6 +30,22 @@ async fn a_listing_is_in_order_whatever_the_shards() {
     }
     paths.sort();
     assert_eq!(listed, paths);
+}
+
+#[tokio::test]
+async fn a_listing_misses_nothing_when_one_shard_has_all_the_streams() {
+    let server = Deployment::start(Setup::Shards).await;
+    let mut paths = Vec::new();
+    for number in 10..80 {
+        paths.push(name(&stream_in(&server, 0, &format!("s/{number}/"), "").await).to_owned());
+    }
+    let last = stream_in(&server, 1, "t/", "").await;
+    paths.push(name(&last).into());
+    let page = server.get("/v1/streams?limit=80").await.expect(200).json();
+    assert_eq!(
+        Vec::from_iter(page["streams"].as_array().unwrap().iter().map(|entry| entry["path"].clone())),
+        paths
+    );
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Forks in other shards than their sources.
 
 use serde_json::json;
-use tailwater_conformance::{Deployment, Setup, eventually};
+use tailwater_conformance::{Citus, Deployment, Setup, eventually};
 
 use crate::kit::{database, erase, erasure, fork_in, name, read_in_sql, stream_in};
 
@@ -78,4 +78,37 @@ async fn a_fork_never_shows_what_its_source_was_given_after_a_restore() {
     source.delete().await.expect(204);
     source.head().await.expect(410);
     assert_eq!(earlier.text().await, "old ");
+}
+
+#[tokio::test]
+async fn an_erasure_reports_a_fork_that_a_restore_has_lost() {
+    let server = Deployment::start(Setup::Shards).await;
+    fork_in(&server, 1, "u/fork", &stream_in(&server, 0, "t/source", "secret").await).await;
+    database(&server).execute("DELETE FROM tailwater_1.streams").await;
+    erase(&server, "prefix=t/&forks=delete").await;
+    assert_eq!(erasure(&server, "prefix=t/").await["fork_count"], 1);
+}
+
+#[tokio::test]
+async fn a_read_waits_for_a_fork_whose_commit_has_ended_in_one_shard_only() {
+    let server = Deployment::start(Setup::Shards).await;
+    let fork = fork_in(&server, 1, "fork", &stream_in(&server, 0, "source", "shared").await).await;
+    database(&server)
+        .execute("CREATE TABLE record AS SELECT * FROM tailwater_0.forks; DELETE FROM tailwater_0.forks")
+        .await;
+    let mut unfinished = database(&server).connect().await;
+    let rest =
+        "BEGIN; UPDATE tailwater_0.streams SET forks = 1; INSERT INTO tailwater_0.forks SELECT * FROM record";
+    sqlx::raw_sql(rest).execute(&mut unfinished).await.unwrap();
+
+    let commit = async {
+        // On Citus the wait is on a worker.
+        let activity = if Citus::is_wanted() { "citus_stat_activity" } else { "pg_stat_activity" };
+        let waiting = format!(
+            "SELECT count(*) FROM {activity} WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%FOR SHARE%'"
+        );
+        eventually("the read waits", async || database(&server).count(&waiting).await > 0).await;
+        sqlx::raw_sql("COMMIT").execute(&mut unfinished).await.unwrap();
+    };
+    assert_eq!(tokio::join!(fork.text(), commit).0, "shared");
 }

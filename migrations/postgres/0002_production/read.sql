@@ -190,7 +190,8 @@ BEGIN
         CONTINUE WHEN first >= tailwater.number_at(head.lineage, entry + 8);
         IF NOT (SELECT tailwater.knows_fork(tailwater.number_at(head.lineage, entry),
                                             tailwater.number_at(head.lineage || int8send(head.id), entry + 16))) THEN
-            RAISE data_corrupted USING MESSAGE = 'tailwater: what this fork inherited was lost in the restore of a shard';
+            RAISE data_corrupted USING MESSAGE = 'tailwater: what this fork inherited was lost in the restore of a shard',
+                HINT = 'If the fork is just being made or deleted, try again.';
         END IF;
     END LOOP;
 END $$;

@@ -12,12 +12,9 @@ use super::error::{ApiError, ErrorCode};
 use crate::{
     config::Limits,
     model::{Format, Payload, Refusal},
-    streams::{Budget, Failure, Permit},
+    streams::{Budget, Failure, Permit, SMALL_BODY},
 };
 
-/// Up to this size a body has memory set apart, so that large uploads cannot crowd it out, and its JSON
-/// is parsed in place.
-const SMALL: usize = 64 << 10;
 /// A body that holds memory which large ones need may pause for only this part of its time-out.
 const PAUSES_PER_TIMEOUT: u32 = 6;
 const DISCARD_TIME: Duration = Duration::from_secs(5);
@@ -35,7 +32,7 @@ impl Bodies {
         let small = limits.bytes_in_flight / 4;
         Self {
             // Neither is less than the largest body that it must take, which could otherwise never succeed.
-            small: Budget::new(small.max(SMALL.min(limits.max_append_bytes))),
+            small: Budget::new(small.max(SMALL_BODY.min(limits.max_append_bytes))),
             large: Budget::new((limits.bytes_in_flight - small).max(limits.max_append_bytes)),
             max_bytes: limits.max_append_bytes,
             max_json_depth: limits.max_json_depth,
@@ -99,9 +96,9 @@ impl Bodies {
                 return Err(too_large());
             }
             let has_room = match &mut permit {
-                Some(permit) if is_large || len <= SMALL => permit.try_grow(bytes.len()),
+                Some(permit) if is_large || len <= SMALL_BODY => permit.try_grow(bytes.len()),
                 _ => {
-                    is_large = len > SMALL;
+                    is_large = len > SMALL_BODY;
                     permit = if is_large { &self.large } else { &self.small }.try_take(len);
                     permit.is_some()
                 }
@@ -149,7 +146,7 @@ pub async fn process<T: Send + 'static>(
     permit: &mut Option<Permit>,
     work: impl FnOnce(Vec<u8>) -> T + Send + 'static,
 ) -> Result<T, Failure> {
-    if data.len() <= SMALL {
+    if data.len() <= SMALL_BODY {
         return Ok(work(data));
     }
     // The work goes on even if the client leaves, so the memory stays taken with it.

@@ -37,9 +37,15 @@ pub trait Outbox: Send + Sync {
     /// Returns at a hint that something was published. Commits in the 20 ms after one send none.
     async fn woken(&self);
 
-    /// The first messages for paths other than `except`, and for shards that are not down. Stops at `max_rows`, or after the one that reaches
+    /// The first messages for paths other than `except`, outside `except_shards`. Stops at `max_rows`, or after the one that reaches
     /// `max_bytes`. They stay in the outbox until a save removes them, which fails if another has done so.
-    async fn waiting(&self, except: &[&str], max_rows: usize, max_bytes: usize) -> Result<Waiting>;
+    async fn waiting(
+        &self,
+        except: &[&str],
+        except_shards: &[usize],
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<Waiting>;
 
     /// Moves messages that no stream could take to the table of failures. Returns those that another node had not
     /// moved already.

@@ -28,6 +28,11 @@ pub trait Shard: Upkeep + Queue + Segments + Objects + Send + Sync {
         std::future::pending().await
     }
 
+    /// Whether its worker is down, or has had a save in hand for seconds.
+    fn is_stalled(&self) -> bool {
+        false
+    }
+
     /// The present [`crate::model::Moment::boot`].
     async fn boot(&self) -> Result<i64>;
 

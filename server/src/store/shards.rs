@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use futures_util::{FutureExt, TryStreamExt, future::BoxFuture, stream};
+use futures_util::{FutureExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
 
-use super::{Result, Shard, StoreError, StoredBytes};
+use super::{Result, Shard, Snapshot, StoreError, StoredBytes};
 use crate::model::{Head, Position, Sharding, StreamId, StreamPath, Usage};
 
 const AT_ONCE: usize = 8;
@@ -91,27 +91,51 @@ impl Shards {
         self.with_home[self.sharding.all()].iter().map(|shard| (&**shard, call(&**shard))).collect()
     }
 
+    /// The first `limit` of what the shards have, by path. `call` asks one of them for its first so many.
+    async fn first<'a, T: Send>(
+        &'a self,
+        reach: Reach,
+        limit: usize,
+        call: impl Fn(&'a dyn Shard, usize) -> BoxFuture<'a, Result<Vec<T>>>,
+        path: fn(&T) -> &StreamPath,
+    ) -> Result<Vec<T>> {
+        // Paths are spread evenly, so twice a shard's share is nearly always enough.
+        let mut each = limit.min(2 * limit.div_ceil(self.sharding.count()) + 16);
+        loop {
+            // Past `known_to`, some shard may have more than it has sent.
+            let (mut first, mut known_to) = (Vec::new(), None::<StreamPath>);
+            gather(reach, self.each(|shard| call(shard, each)), |_, found| {
+                let cut = found.last().filter(|_| found.len() == each).map(path).cloned();
+                known_to = known_to.take().into_iter().chain(cut).min();
+                first.extend(found);
+                first.sort_by(|a, b| path(a).cmp(path(b)));
+                first.truncate(limit);
+            })
+            .await?;
+            let is_known = |end| first.len() == limit && first.last().is_some_and(|last| *path(last) <= end);
+            if each == limit || known_to.is_none_or(is_known) {
+                return Ok(first);
+            }
+            each = limit;
+        }
+    }
+
     /// As [`Shard::scan`]. Each head comes with whether it has ended.
-    pub async fn scan(&self, from: &str, limit: usize) -> Result<Vec<(Head, bool)>> {
-        let mut first = Vec::new();
-        gather(Reach::All, self.each(|shard| shard.scan(from, limit)), |_, found| {
-            first.extend(found.heads.into_iter().map(|head| (head.has_ended(found.now), head)));
-            first.sort_by(|(_, a), (_, b)| a.spec.path.cmp(&b.spec.path));
-            first.truncate(limit);
-        })
-        .await?;
-        Ok(first.into_iter().map(|(has_ended, head)| (head, has_ended)).collect())
+    pub async fn scan<'a>(&'a self, from: &'a str, limit: usize) -> Result<Vec<(Head, bool)>> {
+        let judge = |Snapshot { now, heads }| {
+            Vec::from_iter(
+                heads
+                    .into_iter()
+                    .map(|head| (head.has_ended(now), head))
+                    .map(|(has_ended, head)| (head, has_ended)),
+            )
+        };
+        let scan = |shard: &'a dyn Shard, limit| shard.scan(from, limit).map_ok(judge).boxed();
+        self.first(Reach::All, limit, scan, |(head, _)| &head.spec.path).await
     }
 
     pub async fn paths(&self, reach: Reach, range: Range<&str>, limit: usize) -> Result<Vec<StreamPath>> {
-        let mut first = Vec::new();
-        gather(reach, self.each(|shard| shard.paths(range.clone(), limit)), |_, found| {
-            first.extend(found);
-            first.sort();
-            first.truncate(limit);
-        })
-        .await?;
-        Ok(first)
+        self.first(reach, limit, |shard, limit| shard.paths(range.clone(), limit), |path| path).await
     }
 
     pub async fn live_heads(&self, paths: HashSet<StreamPath>) -> Result<LiveHeads> {

@@ -7,6 +7,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::store::{Shard, Shards};
 
+/// Up to this size a request's body has memory set apart, so that large uploads cannot crowd it out.
+pub const SMALL_BODY: usize = 64 << 10;
+
 #[derive(Debug, Clone)]
 pub struct Budget {
     free: Arc<Semaphore>,
@@ -52,6 +55,11 @@ pub(super) struct PerServer(Vec<Budget>);
 impl PerServer {
     pub fn new(shards: &Shards, size: usize) -> Arc<Self> {
         Arc::new(Self(shards.with_home.iter().map(|_| Budget::new(size)).collect()))
+    }
+
+    /// One budget that all servers draw on.
+    pub fn shared(shards: &Shards, size: usize) -> Arc<Self> {
+        Arc::new(Self(vec![Budget::new(size); shards.with_home.len()]))
     }
 
     pub fn of(&self, shard: &dyn Shard) -> &Budget {

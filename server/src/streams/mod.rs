@@ -17,7 +17,7 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-pub use budget::{Budget, Permit};
+pub use budget::{Budget, Permit, SMALL_BODY};
 pub use failure::{Failure, off_thread};
 pub use list::{Bookmark, Listings};
 use live::Hub;

@@ -126,7 +126,9 @@ impl Feeder<'_> {
             && self.queued.len() < MAX_WAITING_BATCHES * MAX_BATCH_JOBS;
         let except: Vec<_> = self.queued.keys().map(StreamPath::as_str).collect();
         let max_messages = if has_room { self.max_messages } else { 0 };
-        let waiting = in_time(deadline, self.outbox.waiting(&except, max_messages, MAX_BATCH_BYTES)).await?;
+        let full = self.full_shards();
+        let waiting =
+            in_time(deadline, self.outbox.waiting(&except, &full, max_messages, MAX_BATCH_BYTES)).await?;
         self.node.metrics.outbox_lag.set(waiting.lag.unwrap_or(0).max(0) as f64 / SECOND as f64);
         if waiting.lag.is_none() && was_idle {
             return Ok(Round::Empty);
@@ -174,6 +176,24 @@ impl Feeder<'_> {
             (_, true) => Round::Behind,
             _ => Round::CaughtUp { moved_any: !delivered.is_empty() },
         })
+    }
+
+    /// Those that have their share of the room for waiting jobs, or whose worker has stalled. Their messages stay where they
+    /// are, so that those of other shards can pass.
+    fn full_shards(&self) -> Vec<usize> {
+        let shards = &self.node.shards;
+        let mut batches = vec![0.0; shards.sharding.count()];
+        for (path, job) in self.queued.iter().filter(|_| shards.are_apart()) {
+            let bytes: usize = job.iter().map(Publish::len).sum();
+            batches[shards.sharding.of_path(path)] +=
+                (bytes as f64 / MAX_BATCH_BYTES as f64).max(1.0 / MAX_BATCH_JOBS as f64);
+        }
+        let share = MAX_WAITING_BATCHES as f64 / batches.len() as f64;
+        shards
+            .sharding
+            .all()
+            .filter(|shard| batches[*shard] >= share || shards.with_home[*shard].is_stalled())
+            .collect()
     }
 
     fn count(&self, delivered: &[Delivered]) {

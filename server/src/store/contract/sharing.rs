@@ -136,7 +136,7 @@ async fn a_message_whose_transaction_commits_late_is_found_and_delivered_once() 
     let mut subject = Subject::postgres().await;
     let (database, store) = (subject.database.clone().unwrap(), subject.store.clone());
     let waiting = async || {
-        let messages = store.outbox().unwrap().waiting(&[], 9, 999).await.unwrap().messages;
+        let messages = store.outbox().unwrap().waiting(&[], &[], 9, 999).await.unwrap().messages;
         Vec::from_iter(messages.iter().map(|message| message.id))
     };
     let publish =

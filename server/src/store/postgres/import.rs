@@ -127,7 +127,8 @@ impl Import {
     /// Lets nodes start.
     pub async fn finish(mut self, last_published: Option<i64>) -> Result<(), OpenError> {
         // Each shard borrows the objects that its segments lie in: see `Object::is_borrowed`.
-        let borrow = "INSERT INTO tailwater.objects (id, bytes, created_at, boot, is_used)
+        let borrow = "DELETE FROM tailwater.objects;
+                      INSERT INTO tailwater.objects (id, bytes, created_at, boot, is_used)
                       SELECT DISTINCT object_id, 0, 0, 0, true FROM tailwater.segments WHERE object_id IS NOT NULL;";
         let mut sql = String::from_iter(
             self.sharding.iter().flat_map(|it| it.all()).map(|shard| in_shard(borrow, shard)),

@@ -60,9 +60,10 @@ impl Objects for PgShard {
     }
 
     async fn mark_dead(&self, object: &Object) -> Result<()> {
-        // First, so that a shared object is never left half in use: it may hold data that has been erased.
+        // First, so that a shared object is never left half in use: it may hold data that has been erased. A shard that
+        // leaves one tells the home schema, which tells all the shards.
         if self.has_shards() && (self.is_home() || object.is_borrowed()) {
-            for other in self.all_with_home().filter(|other| other.index != self.index) {
+            for other in if self.is_home() { self.all().collect() } else { vec![self.home()] } {
                 let mark = other
                     .query("UPDATE tailwater.objects SET must_rewrite = true WHERE id = $1")
                     .bind(object.id);

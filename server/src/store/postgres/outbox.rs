@@ -1,7 +1,6 @@
 //! The outbox's statements. The functions that fill it are in the first migration.
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
 use sqlx::postgres::{PgBindIterExt, PgRow};
 
 use super::{
@@ -11,7 +10,7 @@ use super::{
 };
 use crate::{
     model::Delivered,
-    store::{Outbox, PublishLimits, Published, Result, Shard, Waiting, columns::Fields},
+    store::{Outbox, PublishLimits, Published, Result, Waiting, columns::Fields},
 };
 
 /// What `tailwater.outbox_front` last returned, which it is given again. Any earlier result would also do.
@@ -63,15 +62,20 @@ impl Outbox for Postgres {
         self.hints.published.notified().await;
     }
 
-    async fn waiting(&self, except: &[&str], max_rows: usize, max_bytes: usize) -> Result<Waiting> {
+    async fn waiting(
+        &self,
+        except: &[&str],
+        except_shards: &[usize],
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<Waiting> {
         let database = &self.home.database;
         let Front { boot, snapshot, first } = database.outbox_front.lock().clone();
-        let down = self.home.all().filter(|shard| shard.until_down().now_or_never().is_some());
-        let down = array(down.map(|shard| Some(shard.index as i64)));
+        let shards = array(except_shards.iter().map(|shard| Some(*shard as i64)));
         let query =
             sqlx::query(include_str!("sql/waiting_messages.sql")).bind(boot).bind(snapshot).bind(first);
         let query = query.bind(except).bind(max_rows as i64).bind(max_bytes as i64);
-        let rows = self.pool.fetch(query.bind(down).bind(database.sharding.count() as i64)).await?;
+        let rows = self.pool.fetch(query.bind(shards).bind(database.sharding.count() as i64)).await?;
         *database.outbox_front.lock() = Front::from_row(only(&rows)?, 0)?;
         let mut waiting = Waiting { lag: only(&rows)?.maybe_int(3)?, messages: Vec::new() };
         for row in rows {

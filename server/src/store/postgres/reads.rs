@@ -96,6 +96,10 @@ impl Shard for PgShard {
         }
     }
 
+    fn is_stalled(&self) -> bool {
+        self.worker().is_some_and(|worker| worker.is_stalled())
+    }
+
     async fn boot(&self) -> Result<i64> {
         only(&self.pool().fetch(self.query("SELECT boot FROM tailwater.run")).await?)?.int(0)
     }
@@ -202,7 +206,6 @@ impl Shard for PgShard {
     }
 
     async fn knows_fork(&self, source: StreamId, fork: StreamId) -> Result<bool> {
-        let query = self.query("SELECT 1 FROM tailwater.forks WHERE source_id = $1 AND fork_id = $2");
-        Ok(!self.pool().fetch(query.bind(source).bind(fork)).await?.is_empty())
+        forks::is_recorded(self, source, fork).await
     }
 }

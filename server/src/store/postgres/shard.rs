@@ -38,6 +38,10 @@ impl PgShard {
         Self { database: self.database.clone(), index }
     }
 
+    pub fn home(&self) -> Self {
+        self.sibling(self.database.queue_starts.len() - 1)
+    }
+
     /// The schemas that hold streams.
     pub fn all(&self) -> impl Iterator<Item = Self> + '_ {
         self.database.sharding.all().map(|index| self.sibling(index))
@@ -64,7 +68,7 @@ impl PgShard {
     }
 
     /// For work that goes through many shards, and should not wait for one whose worker is known not to answer.
-    pub async fn fetch_unless_down(&self, query: Query<'_>) -> Result<Vec<PgRow>> {
+    pub async fn fetch_failing_fast(&self, query: Query<'_>) -> Result<Vec<PgRow>> {
         Ok(Reach::All.ask(self, self.pool().fetch(query)).await?.unwrap_or_default())
     }
 

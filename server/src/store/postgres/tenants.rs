@@ -38,7 +38,7 @@ impl Postgres {
     async fn clocks_of_shards(&self) -> Result<Vec<Micros>> {
         let mut times = Vec::new();
         for shard in self.home.all() {
-            let rows = shard.fetch_unless_down(shard.query("SELECT now FROM tailwater.run")).await?;
+            let rows = shard.fetch_failing_fast(shard.query("SELECT now FROM tailwater.run")).await?;
             times.push(only(&rows)?.int(0)?);
         }
         Ok(times)
@@ -75,7 +75,7 @@ impl Tenants for Postgres {
             let query = shard.query(include_str!("sql/streams_to_erase.sql"));
             let query = query.bind(&erasure.resume_at).bind(erasure.prefix.range().end);
             let query = query.bind(Erasure::cutoff(Some(erasure), shard.index)).bind(limit as i64);
-            for row in shard.fetch_unless_down(query).await? {
+            for row in shard.fetch_failing_fast(query).await? {
                 first.push(tenants::stream(&row)?);
             }
             first.sort_by(|(_, a), (_, b)| a.cmp(b));
@@ -113,7 +113,7 @@ impl Tenants for Postgres {
         for shard in self.home.all_with_home() {
             let query = about(prefix, shard.query(include_str!("sql/leftovers.sql")));
             let query = query.bind(Erasure::cutoff(erasure, shard.index)).bind(Garbage::LEASE);
-            let rows = shard.fetch_unless_down(query).await?;
+            let rows = shard.fetch_failing_fast(query).await?;
             leftovers.freeing += only(&rows)?.int(0)?;
             leftovers.objects += only(&rows)?.int(1)?;
         }

@@ -15,7 +15,7 @@ use super::{
     outbox,
     pool::{Borrower, Checkout, Query, is_refusal, only},
     shard::PgShard,
-    shards::{Worker, forks, spanning},
+    shards::{forks, spanning},
     statements,
 };
 use crate::{
@@ -31,6 +31,7 @@ pub(super) const KEEP_RECEIPTS: Micros = 300 * SECOND;
 /// A save sent down a connection that died while idle would be in doubt for nothing, and could end as
 /// "unknown" where "not stored" is the truth. After this long the connection is tested first.
 const TRUSTED_IDLE: Duration = Duration::from_millis(20);
+const RETRY_GAP: Duration = Duration::from_secs(1);
 /// After a save of more bytes than this, the connection gives its buffers back.
 const LARGE_SAVE: usize = 8 << 20;
 
@@ -50,12 +51,22 @@ pub(super) struct PgWriter {
     checkout: Option<Checkout>,
     /// The shards in which the transaction holds heads, each with its moment. This one is first.
     locked: Vec<(PgShard, Moment)>,
+    /// When the first of the saves began that have just failed one after another, and when the last ended.
+    failing: Option<(Instant, Instant)>,
 }
 
 impl PgWriter {
     pub fn new(shard: PgShard, is_spanning: bool) -> Self {
         let id = crate::random::number() as i64;
-        Self { shard, is_spanning, id, in_doubt: Vec::new(), checkout: None, locked: Vec::new() }
+        Self {
+            shard,
+            is_spanning,
+            id,
+            in_doubt: Vec::new(),
+            checkout: None,
+            locked: Vec::new(),
+            failing: None,
+        }
     }
 
     fn resume(&mut self) -> Result<Checkout> {
@@ -232,7 +243,7 @@ impl PgWriter {
         if changes.is_empty() && !changes.must_flush {
             return self.roll_back().await.map(|()| Receipt::default());
         }
-        let (own, _timer) = (self.shard.clone(), self.shard.worker().map(Worker::time));
+        let own = self.shard.clone();
         if self.locked.is_empty() && self.checkout.is_none() {
             self.checkout = Some(own.pool().for_statements(Borrower::Writer).await?);
         }
@@ -249,7 +260,10 @@ impl PgWriter {
         checkout.end("COMMIT").await?;
         match self.is_spanning {
             // Citus reports success once it has decided to commit, even if a worker has yet to hear of that.
-            true => _ = self.settle().await?.ok_or(StoreError::Outdated)?,
+            true => {
+                own.home().check_commit(Borrower::Writer, sent_at).await?;
+                self.settle().await?.ok_or(StoreError::Outdated)?;
+            }
             false => own.check_commit(Borrower::Writer, sent_at).await?,
         }
         self.in_doubt.clear();
@@ -310,7 +324,14 @@ impl Writer for PgWriter {
 
     async fn save(&mut self, changes: &Changes) -> Result<Receipt> {
         self.in_doubt.clear();
+        // While a standby is away, each try soon fails behind the commit that waits. So tries in a row are timed as one.
+        let since = self
+            .failing
+            .filter(|(_, last)| last.elapsed() < RETRY_GAP)
+            .map_or_else(Instant::now, |(since, _)| since);
+        let _timer = self.shard.worker().filter(|_| !self.is_spanning).map(|worker| worker.time(since));
         let saved = self.try_save(changes).await;
+        self.failing = saved.is_err().then(|| (since, Instant::now()));
         // Ends the transaction of a save that has stopped short of its commit.
         self.roll_back().await.ok();
         saved
@@ -323,7 +344,7 @@ impl Writer for PgWriter {
     async fn settle(&mut self) -> Result<Option<Receipt>> {
         let Some((own, others)) = self.in_doubt.split_first() else { return Ok(None) };
         let missed = self.settle_in(own).await?;
-        // A fork's source, too, must have its part before anyone is told.
+        // This waits until the commit has ended in the source's shard too.
         for other in others.iter().filter(|_| missed.is_some()) {
             self.settle_in(other).await?;
         }

@@ -55,7 +55,7 @@ impl Subscriptions {
         let mut paths: HashMap<_, _> = batch.iter().cloned().collect();
         let mut wanted = Vec::new();
         let mut views = Vec::new();
-        // It needs every shard.
+        // A backfill needs every shard, and is put off while one is down.
         let may_backfill = self.node.store.workers().iter().all(|worker| worker.is_up);
         let mut postponed = HashSet::default();
         for (subscription, now) in
@@ -68,7 +68,11 @@ impl Subscriptions {
             match listed && view.backfill_from().is_some() {
                 // One a round, since a page is large.
                 true if views.is_empty() && may_backfill => views.push(self.backfill(view, &paths).await?),
-                true => {}
+                true if may_backfill => {}
+                true => {
+                    view.backfilled(view.backfill_from().map(str::to_owned));
+                    wanted.push(Wanted { view, paths: Vec::new(), listed: false });
+                }
                 false if is_crowded_out => {
                     view.postpone();
                     postponed.insert(view.subscription.id);

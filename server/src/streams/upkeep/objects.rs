@@ -85,10 +85,10 @@ async fn tidy(upkeep: &Upkeep, turn: &mut Turn) -> Result<(), Failure> {
                 }
                 Err(failure) => return Err(failure),
             },
-            Fate::MarkDead => {
-                store.mark_dead(&object).await?;
-                turn.again(object.id, Some(moment.now));
-            }
+            Fate::MarkDead => match store.mark_dead(&object).await {
+                Ok(()) => turn.again(object.id, Some(moment.now)),
+                Err(error) => turn.failed(object.id, &error.into()),
+            },
             Fate::Delete if object.is_borrowed() => store.forget_object(object.id).await?,
             Fate::Delete if store.is_lent(object.id).await? => {
                 turn.again(object.id, Some(moment.now + look_every(&upkeep.node.config)));

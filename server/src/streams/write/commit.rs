@@ -33,18 +33,23 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 /// An attempt gets this long even if one of its jobs is about to run out of time.
 const LEAST_ATTEMPT: Duration = Duration::from_secs(1);
 
+/// Each takes one of the few connections to the coordinator.
+const SPANNING_AT_ONCE: usize = 4;
+
 /// Told of each batch that has been committed, with its shard and a time from before the commit.
 pub type AfterCommit = Arc<dyn Fn(usize, &Changes, Instant) + Send + Sync>;
 
 pub fn start_writers(node: &Arc<Node>, queues: Vec<Queues>, after_commit: AfterCommit) {
     let memory_bytes =
         node.config.limits.head_cache_bytes / queues.iter().map(|it| it.unlocked.len()).sum::<usize>();
-    let [unlocked_turns, locked_turns, slow_turns, spanning_turns] =
+    let [unlocked_turns, locked_turns, slow_turns, publishing_turns] =
         [node.shards.sharding.writers(node.config.database.writers), 1, 1, 1]
             .map(|turns| PerServer::new(&node.shards, turns));
-    for (shard, Queues { unlocked, locked, slow, spanning }) in queues.into_iter().enumerate() {
+    let spanning_turns = PerServer::shared(&node.shards, SPANNING_AT_ONCE);
+    for (shard, Queues { unlocked, locked, slow, publishing, spanning }) in queues.into_iter().enumerate() {
         let store = &node.shards.with_home[shard];
-        let [to_locked, to_slow, to_spanning] = [&locked, &slow, &spanning].map(|queue| queue.sender.clone());
+        let [to_locked, to_slow, to_publishing, to_spanning] =
+            [&locked, &slow, &publishing, &spanning].map(|queue| queue.sender.clone());
         let start =
             |queue, writer, lock_wait: Option<Duration>, turns: &Arc<PerServer>, next: &mpsc::Sender<Job>| {
                 let committer = Committer {
@@ -68,7 +73,8 @@ pub fn start_writers(node: &Arc<Node>, queues: Vec<Queues>, after_commit: AfterC
             .for_each(|queue| start(queue, store.writer(), None, &unlocked_turns, &to_locked));
         start(locked, store.writer(), Some(BRIEF_WAIT), &locked_turns, &to_slow);
         start(slow, store.writer(), Some(LONG_WAIT), &slow_turns, &to_slow);
-        if let Some(writer) = store.spanning_writer() {
+        if let (Some(publisher), Some(writer)) = (store.spanning_writer(), store.spanning_writer()) {
+            start(publishing, publisher, Some(BRIEF_WAIT), &publishing_turns, &to_publishing);
             start(spanning, writer, Some(BRIEF_WAIT), &spanning_turns, &to_spanning);
         }
     }
@@ -101,7 +107,9 @@ impl Committer {
             self.queue.wait_for_a_job().await;
             let turn = self.turns.of(&*self.node.shards.with_home[self.shard]).take(1).await;
             let mut jobs = self.queue.next_batch(self.max_jobs).await;
-            self.refuse_those_that_need_a_down_shard(&mut jobs);
+            if self.spanning.is_none() {
+                self.keep_those_that_span_alike(&mut jobs);
+            }
             let committed = self.commit(&mut jobs).await;
             drop(turn);
             if let Err(error) = committed {
@@ -115,10 +123,15 @@ impl Committer {
         shards.filter(|shard| *shard != self.shard)
     }
 
-    /// They would fail the batch for the others.
-    fn refuse_those_that_need_a_down_shard(&self, jobs: &mut Vec<Job>) {
-        let is_stuck = |job: &mut Job| self.other_shards(job).any(|shard| self.node.shards.is_down(shard));
+    /// A batch across shards holds its heads until all their workers have answered. So it takes only jobs that need the same
+    /// shards, and refuses those that need a stalled one.
+    fn keep_those_that_span_alike(&mut self, jobs: &mut Vec<Job>) {
+        let is_stalled = |shard: usize| self.node.shards.with_home[shard].is_stalled();
+        let is_stuck = |job: &mut Job| self.other_shards(job).chain([self.shard]).any(is_stalled);
         jobs.extract_if(.., is_stuck).for_each(|job| job.answer(Err(Failure::Unavailable)));
+        let first = Vec::from_iter(jobs.iter().take(1).flat_map(|job| self.other_shards(job)));
+        let later = jobs.extract_if(.., |job| !self.other_shards(job).eq(first.iter().copied())).collect();
+        self.queue.put_back(later);
     }
 
     /// After an error, nothing was stored for the jobs that are left.
@@ -175,7 +188,7 @@ impl Committer {
         Ok(())
     }
 
-    /// The slow queue's waits are normal, and a spanning batch may have waited for another shard.
+    /// The slow queue's waits are normal, and a spanning batch may have waited for another server.
     fn note_outage<T>(&self, started: Instant, result: &Result<T, StoreError>) {
         if self.lock_wait != Some(LONG_WAIT) && self.spanning.is_some() {
             self.node.note_outage(self.shard, started, result);

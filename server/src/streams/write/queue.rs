@@ -126,6 +126,8 @@ pub struct Queues {
     pub locked: Queue,
     /// For large writes, and those whose head was still busy after that moment.
     pub slow: Queue,
-    /// In a store with shards, for writes that also change the outbox or a stream of another shard.
+    /// In a store with shards, for writes that also change the outbox.
+    pub publishing: Queue,
+    /// The same for those that also change a stream of another shard. Apart, since that shard may keep them waiting.
     pub spanning: Queue,
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::{Append, Appended, Changes, Create, Head, Op, Outcome, Refusal, StreamPath, Usage},
     streams::{
-        budget::{Budget, Permit},
+        budget::{Budget, PerServer, Permit, SMALL_BODY},
         failure::Failure,
         node::Node,
     },
@@ -36,7 +36,7 @@ const HOLD_OVERHEAD: usize = 8 << 10;
 struct Entrances {
     unlocked: Vec<mpsc::Sender<Job>>,
     slow: mpsc::Sender<Job>,
-    spanning: mpsc::Sender<Job>,
+    publishing: mpsc::Sender<Job>,
 }
 
 pub struct Writes {
@@ -47,8 +47,8 @@ pub struct Writes {
     quotas: Arc<Quotas>,
     /// Apart from the memory for bodies, so that held appends never take that of the ones that they wait for.
     held: Budget,
-    /// For the bodies of writes to workers that are down, which must leave the rest of that memory to the others.
-    stalled: Budget,
+    /// With shards, half of the memory for small bodies and for large ones. So a worker that stalls leaves some to the others.
+    shares: [Arc<PerServer>; 2],
     /// Told when a producer moves on. Producers share these by hash, and a needless wake-up costs one more try.
     signals: Box<[Notify]>,
     hasher: foldhash::quality::RandomState,
@@ -64,17 +64,22 @@ impl Writes {
             unlocked: (0..writers).map(|_| Queue::new(limits.queued_appends.div_ceil(writers))).collect(),
             locked: Queue::new(limits.queued_appends),
             slow: Queue::new(limits.queued_appends),
+            publishing: Queue::new(limits.queued_appends),
             spanning: Queue::new(limits.queued_appends),
         }));
         let entrances = queues.iter().map(|queues| Entrances {
             unlocked: queues.unlocked.iter().map(|queue| queue.sender.clone()).collect(),
             slow: queues.slow.sender.clone(),
-            spanning: queues.spanning.sender.clone(),
+            publishing: queues.publishing.sender.clone(),
         });
         let writes = Self {
             node: node.clone(),
             entrances: entrances.collect(),
-            stalled: Budget::new(limits.bytes_in_flight / 8),
+            shares: [
+                (limits.bytes_in_flight / 8).max(SMALL_BODY),
+                (limits.bytes_in_flight / 8 * 3).max(limits.max_append_bytes + SMALL_BODY),
+            ]
+            .map(|bytes| PerServer::new(&node.shards, bytes)),
             jobs: Arc::default(),
             quotas: Quotas::new(node),
             held: Budget::new((limits.bytes_in_flight / 2).max(2 * limits.max_append_bytes)),
@@ -98,13 +103,15 @@ impl Writes {
         self.enqueue(path, op, None, None)
     }
 
+    fn share_for(&self, path: &StreamPath, bytes: usize) -> Result<Permit, Failure> {
+        let shard = &self.node.shards.with_home[self.node.shards.sharding.of_path(path)];
+        let share = self.shares[usize::from(bytes > SMALL_BODY)].of(&**shard).try_take(bytes);
+        share.ok_or(Failure::Overloaded("too many bytes are waiting for this stream's worker"))
+    }
+
     /// Submits a client's create or append. The decision applies the quotas, since only it can tell a duplicate.
     async fn request(&self, path: &StreamPath, op: Op, memory: Option<Permit>) -> Result<Outcome, Failure> {
-        let shards = &self.node.shards;
-        let _stalled = match shards.are_apart() && shards.is_down(shards.sharding.of_path(path)) {
-            true => Some(self.stalled.try_take(op.len() + HOLD_OVERHEAD).ok_or(Failure::Unavailable)?),
-            false => None,
-        };
+        let _share = self.node.shards.are_apart().then(|| self.share_for(path, op.len())).transpose()?;
         let (tenants, memory) = (self.quotas.tenants_of(path), memory.map(Arc::new));
         if tenants.is_empty() {
             return self.enqueue(path, op, None, memory).await;
@@ -122,9 +129,10 @@ impl Writes {
         quota_room: Option<Usage>,
         memory: Option<Arc<Permit>>,
     ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
-        let Entrances { unlocked, slow, spanning } = &self.entrances[self.node.shards.sharding.of_path(path)];
+        let Entrances { unlocked, slow, publishing } =
+            &self.entrances[self.node.shards.sharding.of_path(path)];
         let queue = match &op {
-            Op::Publish(_) if self.node.shards.are_apart() => spanning,
+            Op::Publish(_) if self.node.shards.are_apart() => publishing,
             _ if op.len() >= LARGE_WRITE => slow,
             _ => &unlocked[self.hasher.hash_one(path) as usize % unlocked.len()],
         };

@@ -38,7 +38,11 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         let database = citus.database().await.with_shards(shards, &[]).await;
         let mut sharded = Streams::create(Server::on(database, kind).await, shape).await?;
         let servers = Vec::from_iter([&citus.coordinator].into_iter().chain(&citus.workers));
-        let case = format!("workers: {workers}, shards: {shards}, nodes: {}, connections: {}", sharded.server.nodes.len(), load * usual);
+        let case = format!(
+            "workers: {workers}, shards: {shards}, nodes: {}, connections: {}",
+            sharded.server.nodes.len(),
+            load * usual
+        );
 
         for _ in 0..bench.rounds {
             bench.settle().await;

@@ -45,6 +45,26 @@ pub fn record<'q>(shard: &PgShard, changes: &Changes) -> Vec<Query<'q>> {
     add.into_iter().chain(remove).collect()
 }
 
+/// See [`crate::store::Shard::knows_fork`].
+pub async fn is_recorded(shard: &PgShard, source: StreamId, fork: StreamId) -> Result<bool> {
+    let look = || async {
+        let query = shard.query("SELECT 1 FROM tailwater.forks WHERE source_id = $1 AND fork_id = $2");
+        Ok(!shard.pool().fetch(query.bind(source).bind(fork)).await?.is_empty())
+    };
+    if look().await? {
+        return Ok(true);
+    }
+    // A commit that makes or deletes the fork may have ended on only one of the two workers. It still holds the other's head.
+    for stream in [source, fork] {
+        let shard = shard.sibling(shard.database.sharding.of(stream));
+        shard
+            .pool()
+            .upkeep(shard.query("SELECT 1 FROM tailwater.streams WHERE id = $1 FOR SHARE").bind(stream))
+            .await?;
+    }
+    look().await
+}
+
 /// Wakes the garbage of ancestors in shards that a batch has not `locked`. If that fails, it is looked at within a day anyway.
 pub async fn release_elsewhere(own: &PgShard, locked: &[(PgShard, Moment)], released: &[StreamId]) {
     let elsewhere =
@@ -98,7 +118,7 @@ fn member(row: &PgRow) -> Result<Member> {
 /// The first page of the shard's streams in the range that have forks. It moves the range past them.
 async fn next_sources(shard: &PgShard, paths: &mut Range<String>) -> Result<Vec<Member>> {
     let query = shard.query(members_where!("path >= $1 AND path < $2 AND forks > 0 ORDER BY path LIMIT $3"));
-    let rows = shard.fetch_unless_down(query.bind(&paths.start).bind(&paths.end).bind(PAGE as i64)).await?;
+    let rows = shard.fetch_failing_fast(query.bind(&paths.start).bind(&paths.end).bind(PAGE as i64)).await?;
     let sources = rows.iter().map(member).collect::<Result<Vec<_>>>()?;
     paths.start =
         sources.get(PAGE - 1).map_or(paths.end.clone(), |last| format!("{}\u{1}", last.path.as_str()));
@@ -136,7 +156,7 @@ async fn descend(
             );
             let query =
                 query.bind(Vec::from_iter(sources.keys().copied())).bind(source).bind(fork).bind(PAGE as i64);
-            let rows = shard.fetch_unless_down(query).await?;
+            let rows = shard.fetch_failing_fast(query).await?;
             after = rows.get(PAGE - 1).map(two_numbers).transpose()?;
 
             let mut heirs = Vec::new();
@@ -251,6 +271,8 @@ pub async fn outside(
                         first.pop_last();
                     }
                 }
+                // A fork that a restore has lost still keeps its source's data.
+                count += i64::from(head.is_none());
                 // The forks of another root are found from there.
                 head.is_some_and(|head| !is_root(head))
             })

@@ -21,6 +21,8 @@ use crate::{
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A worker that takes longer over a probe counts as down.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A worker counts as stalled while it has had a call in hand for this long.
+const STALL: Duration = Duration::from_secs(2);
 /// How long the slowest call to a worker is remembered.
 const LATELY: Duration = Duration::from_secs(10);
 /// A worker's shards each have a cache of statements on its connections.
@@ -33,6 +35,8 @@ pub struct Worker {
     /// One connection, so that a worker does not seem down only because the node is busy with it.
     probe: Arc<Pool>,
     is_down: watch::Sender<bool>,
+    /// When each call that is being timed began.
+    running: Mutex<Vec<Instant>>,
     /// How long the slowest call has lately taken, and when it ended.
     slowest: Mutex<(Duration, Instant)>,
 }
@@ -42,6 +46,10 @@ pub struct Timer(Arc<Worker>, Instant);
 
 impl Drop for Timer {
     fn drop(&mut self) {
+        let mut running = self.0.running.lock();
+        if let Some(index) = running.iter().position(|since| *since == self.1) {
+            running.swap_remove(index);
+        }
         let (took, mut slowest) = (self.1.elapsed(), self.0.slowest.lock());
         if took > slowest.0 || slowest.1.elapsed() > LATELY {
             *slowest = (took, Instant::now());
@@ -50,8 +58,21 @@ impl Drop for Timer {
 }
 
 impl Worker {
-    pub fn time(self: Arc<Self>) -> Timer {
-        Timer(self, Instant::now())
+    pub fn time(self: Arc<Self>, since: Instant) -> Timer {
+        self.running.lock().push(since);
+        Timer(self, since)
+    }
+
+    fn longest_running(&self) -> Duration {
+        self.running.lock().iter().min().map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        *self.is_down.borrow() || self.longest_running() > STALL
+    }
+
+    fn delay(&self) -> Duration {
+        self.longest_running().max(self.slowest.lock().0)
     }
 
     pub async fn until_down(&self) {
@@ -59,7 +80,7 @@ impl Worker {
     }
 
     async fn probe(self: Arc<Self>) {
-        let _timer = self.clone().time();
+        let _timer = self.clone().time(Instant::now());
         let answer =
             timeout(PROBE_TIMEOUT, self.probe.ping()).await.unwrap_or_else(|_| Err(StoreError::timed_out()));
         let (worker, place) = (self.address.id, self.pool.connector.target.describe());
@@ -112,6 +133,7 @@ impl Workers {
             pool: pool(self.settings.pool_size, self.sharding.writers(self.settings.writers) + 2),
             probe: pool(1, 0),
             is_down: watch::Sender::new(false),
+            running: Mutex::default(),
             slowest: Mutex::new((Duration::ZERO, Instant::now())),
         }
     }
@@ -152,7 +174,7 @@ impl Workers {
             id: worker.address.id,
             shards: self.by_shard.read().iter().filter(|other| Arc::ptr_eq(other, &worker)).count(),
             is_up: !*worker.is_down.borrow(),
-            delay: worker.slowest.lock().0,
+            delay: worker.delay(),
         };
         self.all().into_iter().map(state).collect()
     }
