@@ -1,6 +1,7 @@
 //! The benchmark. Run it with `conformance/bench`; `docs/performance.md` gives the method.
 
 mod answers;
+mod chart;
 mod chats;
 mod http;
 mod load;
@@ -16,6 +17,7 @@ mod sse;
 mod streams;
 mod workloads;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,8 @@ use clap::Parser;
 use options::{Options, Sizes};
 use report::Report;
 use servers::{Kind, Servers};
+
+const MEANINGLESS: &str = "This was a smoke test or an unoptimised build: the figures mean nothing.";
 
 /// What every workload is given.
 struct Bench {
@@ -46,6 +50,24 @@ impl Bench {
             machine::flush_disk().await;
         }
     }
+
+    fn is_meaningless(&self) -> bool {
+        self.smoke || cfg!(debug_assertions)
+    }
+
+    fn write_chart(&self, file: &Path) -> Result<()> {
+        let title = format!("Appends a second: 256 B each, from {} connections", self.sizes.connections);
+        let (rounds, window) = (self.rounds, self.window);
+        let mut captions = vec![
+            format!(
+                "A bar is the median round, and its line runs from the lowest to the highest. Rounds: {rounds}, of {window:?} each."
+            ),
+            format!("Machine: {}.", machine::description()),
+        ];
+        captions.extend(self.is_meaningless().then(|| MEANINGLESS.to_owned()));
+        let svg = chart::svg(&title, &self.report.bars(), &captions);
+        std::fs::write(file, svg).with_context(|| format!("cannot write the chart to {}", file.display()))
+    }
 }
 
 /// One thread, so that the load takes at most one core from the servers.
@@ -61,6 +83,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(options: Options) -> Result<()> {
+    options.check_chart()?;
     let started = Instant::now();
     let mut bench = Bench {
         rounds: options.rounds(),
@@ -105,9 +128,9 @@ async fn run(options: Options) -> Result<()> {
     for note in bench.report.notes() {
         println!("- {note}");
     }
-    if bench.smoke || cfg!(debug_assertions) {
-        println!("- This was a smoke test or an unoptimised build: the figures mean nothing.");
+    if bench.is_meaningless() {
+        println!("- {MEANINGLESS}");
     }
     ensure!(failed.is_empty(), "these workloads failed: {}", failed.join(", "));
-    Ok(())
+    options.chart.map_or(Ok(()), |file| bench.write_chart(&file))
 }

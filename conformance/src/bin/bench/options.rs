@@ -1,8 +1,9 @@
 //! The command line, and the sizes of the workloads.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{Parser, ValueEnum};
 
 use crate::Kind;
@@ -42,6 +43,9 @@ pub struct Options {
     /// The peer's binary, `durable-streams-server`. The script installs it if none is named
     #[arg(long, env = "BENCH_PEER", value_name = "FILE")]
     pub peer: Option<PathBuf>,
+    /// Draws the results of append-1 and append-1000 as an SVG chart
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
     /// Checks that the benchmark works: tiny sizes, one round and no peer
     #[arg(long)]
     pub smoke: bool,
@@ -67,6 +71,21 @@ impl Options {
         servers.retain(|kind| !(self.smoke && *kind == Kind::Peer));
         servers.extend(self.url.as_ref().map(|_| Kind::Url));
         servers
+    }
+
+    /// Refuses a chart that could not be made, before any time goes into measuring.
+    pub fn check_chart(&self) -> anyhow::Result<()> {
+        let Some(file) = &self.chart else { return Ok(()) };
+        ensure!(
+            self.workloads()
+                .iter()
+                .any(|workload| matches!(workload, Workload::Append1 | Workload::Append1000)),
+            "--chart draws append-1 and append-1000: add at least one of them to --only"
+        );
+        ensure!(!self.servers().is_empty(), "--chart has no server to draw: --smoke leaves out the peer");
+        let in_a_directory = std::path::absolute(file)?.parent().is_some_and(Path::is_dir);
+        ensure!(in_a_directory && !file.is_dir(), "--chart needs a file in a directory that exists");
+        Ok(())
     }
 
     pub fn rounds(&self) -> usize {
@@ -186,4 +205,26 @@ impl Sizes {
         uploaders: 2,
         upload_mib: 1,
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chart_that_could_not_be_made_is_refused() {
+        let check = |line: &str| Options::parse_from(line.split(' ')).check_chart();
+        check("bench --only latency").unwrap();
+        check("bench --chart chart.svg").unwrap();
+        check("bench --chart chart.svg --only latency,append-1000").unwrap();
+        for (line, reason) in [
+            ("bench --chart chart.svg --only latency,headers-1", "add at least one of them"),
+            ("bench --chart chart.svg --smoke --servers peer", "no server to draw"),
+            ("bench --chart missing/chart.svg", "a directory that exists"),
+            ("bench --chart .", "needs a file"),
+        ] {
+            let error = check(line).unwrap_err().to_string();
+            assert!(error.contains(reason), "{line}: {error}");
+        }
+    }
 }

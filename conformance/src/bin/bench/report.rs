@@ -2,6 +2,8 @@
 
 use std::fmt::{Display, Write};
 
+use crate::chart::Bar;
+
 #[derive(Debug, Clone, Copy)]
 pub enum Unit {
     PerSecond,
@@ -84,6 +86,8 @@ pub struct Row {
     /// Another case of the same quantity.
     baseline: Option<String>,
     reach: Option<Reach>,
+    /// The heading that it has in the chart, if it is drawn there.
+    chart_group: Option<String>,
     /// One for each round.
     samples: Vec<f64>,
 }
@@ -91,7 +95,7 @@ pub struct Row {
 impl Row {
     pub fn new(quantity: impl Display, case: impl Display, unit: Unit) -> Self {
         let (quantity, case) = (quantity.to_string(), case.to_string());
-        Self { quantity, case, unit, baseline: None, reach: None, samples: Vec::new() }
+        Self { quantity, case, unit, baseline: None, reach: None, chart_group: None, samples: Vec::new() }
     }
 
     /// The baseline's own row gets no ratio, and no goal that would need one.
@@ -102,6 +106,11 @@ impl Row {
 
     pub fn reach(mut self, reach: impl Into<Option<Reach>>) -> Self {
         self.reach = reach.into().filter(|reach| self.baseline.is_some() || !reach.needs_baseline());
+        self
+    }
+
+    pub fn charted(mut self, group: Option<String>) -> Self {
+        self.chart_group = group;
         self
     }
 
@@ -195,6 +204,19 @@ impl Report {
                 writeln!(table, "| {quantity} | {case} | {median} | {spread} | {ratio} | {reach} | {met} |");
         }
         table
+    }
+
+    pub fn bars(&self) -> Vec<Bar<'_>> {
+        let bars = self.rows.iter().filter_map(|row| {
+            Some(Bar {
+                group: row.chart_group.as_deref()?,
+                server: &row.case,
+                median: row.median(),
+                lowest: row.samples.iter().copied().reduce(f64::min)?,
+                highest: row.samples.iter().copied().reduce(f64::max)?,
+            })
+        });
+        bars.collect()
     }
 
     fn position(&self, quantity: &str, case: &str) -> Option<usize> {

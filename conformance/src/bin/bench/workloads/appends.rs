@@ -40,6 +40,7 @@ pub async fn throughput(bench: &mut Bench, streams: usize, producers: bool) -> R
             bench.settle().await;
             let load = saturate(set, connections, bench.window).await?;
             let row = Row::new(&name, kind, Unit::PerSecond).against(Peer).reach(reach);
+            let row = row.charted((!producers).then(|| counted(streams, "stream")));
             bench.report.record_with(row, load.per_second, &load.cpu);
             if kind == TwoNodes {
                 let row = Row::new(&name, "slower node's share", Unit::Percent).reach(Reach::AtLeast(33.0));
