@@ -1,4 +1,5 @@
 # From the repository's root: docker build -f server/Dockerfile -t tailwater .
+# .ci/release replaces this stage with a directory that has the binary.
 FROM rust:1-bookworm AS build
 WORKDIR /src
 COPY . .
