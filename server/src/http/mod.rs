@@ -13,6 +13,7 @@ mod fields;
 mod headers;
 mod health;
 mod list;
+mod openapi;
 mod query;
 mod site;
 mod stream;

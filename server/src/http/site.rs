@@ -14,7 +14,7 @@ use super::{
     app::{App, STREAM_ROOT, Surface},
     cors,
     error::{ApiError, ErrorCode},
-    headers, health, list, stream, subscriptions, tenants, ui,
+    headers, health, list, openapi, stream, subscriptions, tenants, ui,
 };
 use crate::telemetry::Operation;
 
@@ -33,7 +33,8 @@ impl Site {
             router = router
                 .route("/v1/streams", get(list::list).delete(tenants::erase))
                 .route("/v1/usage", get(tenants::usage))
-                .route("/v1/erasures", get(tenants::erasure));
+                .route("/v1/erasures", get(tenants::erasure))
+                .route("/openapi.json", get(openapi::description));
             if !app.config.no_ui {
                 router = router.merge(ui::routes());
             }
@@ -43,7 +44,7 @@ impl Site {
             .fallback(async || {
                 ApiError::new(
                     ErrorCode::NOT_FOUND,
-                    "there is no such route; streams are at /v1/stream/{path}",
+                    "there is no such route; streams are at /v1/stream/{path}, and /openapi.json lists all routes",
                 )
             })
             .method_not_allowed_fallback(async || ApiError::method_not_allowed())
