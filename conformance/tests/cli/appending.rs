@@ -24,6 +24,44 @@ async fn json_lines_are_taken_as_people_save_them() {
 }
 
 #[tokio::test]
+async fn indented_json_is_stored_as_written_and_can_be_piped_back() {
+    let (node, shell) = start().await;
+    let (stream, copy) = (node.create("s", JSON).await, node.create("copy", JSON).await);
+    let (object, array) = ("{\r\n  \"b\": 1.10,\r\n\r\n  \"a\": \"} x\"\r\n}", "[\n\t{},\n\t2\n]");
+    let input = format!("\u{FEFF}{object}\r\n\r\n3\n{array}");
+    shell.pipe(input, "append s --close").await.exits(0).says("stored 3 messages");
+    assert_eq!(stream.get("").await.text(), format!("[{object},3,{array}]"));
+
+    let lines = "{\"b\": 1.10,\"a\": \"} x\"}\n3\n[{},2]\n";
+    shell.run("tail s").await.exits(0).prints(lines);
+    let read = shell.run("read s").await.exits(0).prints(lines);
+    shell.pipe(read.stdout, "append copy").await.exits(0);
+    assert_eq!(copy.messages().await, stream.messages().await);
+}
+
+#[tokio::test]
+async fn an_open_pipe_holds_back_neither_an_indented_message_nor_the_error_for_a_broken_line() {
+    let (node, shell) = start().await;
+    let stream = node.create("s", JSON).await;
+    let mut append = shell.spawn("append s");
+    append.write("{\n  \"id\": 1\n}\n").await;
+    eventually("the message is stored", async || stream.messages().await.len() == 1).await;
+
+    append.write("{\"id\": 2\n{\"id\": 3}\n").await;
+    append.wait().await.exits(3).says(
+        "tailwater: the message that starts on line 4 is not JSON: \
+         expected `,` or `}` at line 5, column 1, where it has: {\"id\": 3}\n\
+         tailwater: stored: 1 message, up to and including line 3\n\
+         tailwater: not stored: from line 4 on\n",
+    );
+
+    let deep = format!("4\n{}{}", "[\n".repeat(200), "]\n".repeat(200));
+    let ended = shell.pipe(deep, "append s").await.exits(3);
+    ended.says("refused the message that starts on line 2").says("not stored: from line 2 on");
+    shell.run("read s").await.prints("{\"id\": 1}\n4\n");
+}
+
+#[tokio::test]
 async fn an_argument_is_one_message() {
     let (node, shell) = start().await;
     node.create("s", JSON).await;
@@ -61,13 +99,7 @@ async fn a_bad_line_stops_it_with_all_before_it_stored() {
     shell.run("read s").await.prints(&numbers(1..=5000));
     assert_eq!(stream.head().await.header("stream-closed"), None);
 
-    shell
-        .pipe("[\n  1\n]\n", "append s")
-        .await
-        .exits(3)
-        .says("line 1")
-        .says("jq -c")
-        .says("nothing was stored");
+    shell.pipe("[\n  1\n", "append s").await.exits(3).says("starts on line 1").says("nothing was stored");
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ use clap::Subcommand;
 pub(super) enum Command {
     /// Create a stream, or a fork of one, and print its tail offset
     Create(manage::Create),
-    /// Append a message, or the lines of standard input, exactly once
+    /// Append a message, or all of standard input, exactly once
     Append(append::Append),
     /// Print a stream up to its present end
     Read(read::Read),

@@ -9,7 +9,7 @@ use tokio::time::MissedTickBehavior;
 use super::{
     input::Input,
     interrupts::Interrupts,
-    split::{Format, Piece},
+    split::{Format, Piece, name_message},
     unique_id,
 };
 use crate::cli::client::{
@@ -239,7 +239,8 @@ impl Delivery {
             Some(piece)
                 if is_about_content(&error) && self.batch_bytes == 1 && self.format != Format::Binary =>
             {
-                Failure::new(Exit::BadMessage, format!("the server refused line {}: {error}", piece.end))
+                let name = name_message(piece.first_line, piece.end);
+                Failure::new(Exit::BadMessage, format!("the server refused {name}: {error}"))
             }
             _ => error.into(),
         }

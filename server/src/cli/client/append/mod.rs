@@ -3,6 +3,8 @@
 mod delivery;
 mod input;
 mod interrupts;
+mod json;
+mod nesting;
 mod split;
 
 use std::ffi::OsString;

@@ -2,20 +2,17 @@
 
 use std::{collections::VecDeque, io::BufRead, mem};
 
-use encoding_rs::{Decoder, DecoderResult, UTF_8};
-use serde::de::IgnoredAny;
 use tailwater_producer::Message;
 
+use super::json::{self, JsonSplitter};
 use crate::model::ContentType;
 
 /// The server's default limit on an append, less the brackets around a batch.
 pub const MAX_MESSAGE_BYTES: usize = (16 << 20) - 2;
 
-const EXCERPT_CHARS: usize = 20;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// JSON Lines: a value on each line that is not blank.
+    /// JSON values, each on one line or on several.
     Json,
     /// Every byte is kept. Lines are sent whole, so that another writer cannot cut into one.
     Text,
@@ -29,6 +26,14 @@ pub struct Piece {
     pub len: usize,
     /// Where it ends in the input, counted from 1 in the format's [unit](Format::unit).
     pub end: u64,
+    /// Where it starts, if it is a JSON message on several lines.
+    pub first_line: Option<u64>,
+}
+
+impl Piece {
+    pub fn new(data: Vec<u8>, end: u64) -> Self {
+        Self { len: data.len(), message: Message::bytes(data), end, first_line: None }
+    }
 }
 
 impl Format {
@@ -57,147 +62,91 @@ impl Format {
     /// Takes `data` as one message, even if it has several lines.
     pub fn whole(self, data: Vec<u8>) -> Result<Piece, String> {
         let piece = match self {
-            Self::Json => json(&data, 1).map_err(|fault| match fault {
-                JsonError::Encoding => "the message is not UTF-8".to_owned(),
-                JsonError::Syntax(error) => {
-                    format!("the message is not JSON: {error}. Text needs quotes: '\"hi\"'")
-                }
-            })?,
-            Self::Text => (!data.is_empty()).then(|| bytes(data, 1)),
-            Self::Binary => (!data.is_empty()).then(|| bytes(data.clone(), data.len() as u64)),
+            Self::Json => {
+                let text = str::from_utf8(&data).map_err(|_| "the message is not UTF-8")?;
+                let explain =
+                    |error| format!("the message is not JSON: {error}. Text needs quotes: '\"hi\"'");
+                json::parse(text).map_err(explain)?.map(|message| Piece::new(message, 1))
+            }
+            Self::Text => (!data.is_empty()).then(|| Piece::new(data, 1)),
+            Self::Binary => (!data.is_empty()).then(|| Piece::new(data.clone(), data.len() as u64)),
         };
         piece.ok_or_else(|| "the message is empty".to_owned())
     }
 }
 
-pub struct Splitter {
-    format: Format,
-    /// For JSON only. Reads UTF-8, or UTF-16 after a byte-order mark, as PowerShell and Notepad write it.
-    decoder: Decoder,
-    /// The line that has not ended yet.
-    line: Vec<u8>,
-    /// How many lines have ended or, in binary input, how many bytes have come.
-    position: u64,
-    /// The last chunk ended with a CR, so an LF at the start of the next is the same line break.
-    after_cr: bool,
+pub enum Splitter {
+    Json(JsonSplitter),
+    /// `line` has not ended yet, and `lines` have.
+    Text {
+        line: Vec<u8>,
+        lines: u64,
+    },
+    Binary {
+        bytes: u64,
+    },
 }
 
 impl Splitter {
     pub fn new(format: Format) -> Self {
-        Self { format, decoder: UTF_8.new_decoder(), line: Vec::new(), position: 0, after_cr: false }
+        match format {
+            Format::Json => Self::Json(JsonSplitter::new()),
+            Format::Text => Self::Text { line: Vec::new(), lines: 0 },
+            Format::Binary => Self::Binary { bytes: 0 },
+        }
     }
 
     pub fn format(&self) -> Format {
-        self.format
+        match self {
+            Self::Json(_) => Format::Json,
+            Self::Text { .. } => Format::Text,
+            Self::Binary { .. } => Format::Binary,
+        }
     }
 
-    /// Adds the messages that `chunk` completes, up to the first bad line.
-    pub fn feed(&mut self, chunk: &[u8], pieces: &mut VecDeque<Piece>) -> Result<(), String> {
-        match self.format {
-            Format::Json => self.feed_json(chunk, false, pieces),
-            Format::Text => self.feed_lines(chunk, pieces),
-            Format::Binary => {
-                self.position += chunk.len() as u64;
-                pieces.push_back(bytes(chunk.to_vec(), self.position));
-                Ok(())
+    /// Adds the messages that `chunk` completes, up to the first bad one.
+    pub fn feed(&mut self, mut chunk: &[u8], pieces: &mut VecDeque<Piece>) -> Result<(), String> {
+        match self {
+            Self::Json(json) => json.feed(chunk, pieces)?,
+            Self::Text { line, lines } => {
+                while let Ok(1..) = chunk.read_until(b'\n', line) {
+                    if line.len() > MAX_MESSAGE_BYTES {
+                        return Err(too_large(&name_message(None, *lines + 1)));
+                    }
+                    if line.ends_with(b"\n") {
+                        *lines += 1;
+                        pieces.push_back(Piece::new(mem::take(line), *lines));
+                    }
+                }
+            }
+            Self::Binary { bytes } => {
+                *bytes += chunk.len() as u64;
+                pieces.push_back(Piece::new(chunk.to_vec(), *bytes));
             }
         }
+        Ok(())
     }
 
     /// Adds a last line that has no line break.
     pub fn finish(&mut self, pieces: &mut VecDeque<Piece>) -> Result<(), String> {
-        if self.format == Format::Json {
-            self.feed_json(&[], true, pieces)?;
-        }
-        if self.line.is_empty() { Ok(()) } else { self.end_line(pieces) }
-    }
-
-    /// Decodes `chunk`, up to a broken character if it has one, and turns each CRLF or CR into LF.
-    fn feed_json(&mut self, chunk: &[u8], is_last: bool, pieces: &mut VecDeque<Piece>) -> Result<(), String> {
-        let capacity = self.decoder.max_utf8_buffer_length_without_replacement(chunk.len());
-        let mut text = String::with_capacity(capacity.unwrap_or_default());
-        let (result, _) = self.decoder.decode_to_string_without_replacement(chunk, &mut text, is_last);
-        if !text.is_empty() {
-            let after_cr = mem::replace(&mut self.after_cr, text.ends_with('\r'));
-            let text = text.strip_prefix('\n').filter(|_| after_cr).unwrap_or(&text);
-            self.feed_lines(text.replace("\r\n", "\n").replace('\r', "\n").as_bytes(), pieces)?;
-        }
-        if result == DecoderResult::InputEmpty { Ok(()) } else { Err(not_utf8(self.position + 1)) }
-    }
-
-    fn feed_lines(&mut self, mut text: &[u8], pieces: &mut VecDeque<Piece>) -> Result<(), String> {
-        while let Ok(1..) = text.read_until(b'\n', &mut self.line) {
-            let is_complete = self.line.ends_with(b"\n");
-            if is_complete && self.format == Format::Json {
-                self.line.pop();
+        match self {
+            Self::Json(json) => json.finish(pieces)?,
+            Self::Text { line, lines } if !line.is_empty() => {
+                pieces.push_back(Piece::new(mem::take(line), *lines + 1));
             }
-            if self.line.len() > MAX_MESSAGE_BYTES {
-                return Err(format!("line {} is over the 16 MiB that a message may have", self.position + 1));
-            }
-            if is_complete {
-                self.end_line(pieces)?;
-            }
+            _ => {}
         }
         Ok(())
     }
-
-    fn end_line(&mut self, pieces: &mut VecDeque<Piece>) -> Result<(), String> {
-        self.position += 1;
-        if self.format == Format::Json {
-            pieces.extend(json(&self.line, self.position).map_err(|fault| self.explain(fault))?);
-            self.line.clear();
-        } else {
-            pieces.push_back(bytes(mem::take(&mut self.line), self.position));
-        }
-        Ok(())
-    }
-
-    fn explain(&self, fault: JsonError) -> String {
-        let number = self.position;
-        let error = match fault {
-            // UTF-16 without its mark is mostly ASCII and zeros.
-            JsonError::Syntax(error) if !self.line.contains(&0) => error,
-            _ => return not_utf8(number),
-        };
-        // The parser saw this line alone, so its own line number would mislead.
-        let cause = error.to_string().replace(" at line 1 column ", " at column ");
-        let detail = if self.line.trim_ascii() == b"[" {
-            ". For one message of each element of an array, use `jq -c '.[]'`".to_owned()
-        } else if error.is_eof() {
-            ". A message must be on one line, as `jq -c` writes it".to_owned()
-        } else {
-            // The parser's words alone do not point to a comment, a code fence or a NaN.
-            let line = String::from_utf8_lossy(&self.line);
-            let line = line.trim_start_matches('\u{FEFF}');
-            let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
-            format!(", where it has: {}", rest.chars().take(EXCERPT_CHARS).collect::<String>())
-        };
-        format!("line {number} is not JSON: {cause}{detail}")
-    }
 }
 
-enum JsonError {
-    Encoding,
-    Syntax(serde_json::Error),
+/// How an error refers to a message that reaches to `line`. See [`Piece::first_line`].
+pub fn name_message(first_line: Option<u64>, line: u64) -> String {
+    first_line.map_or(format!("line {line}"), |first| format!("the message that starts on line {first}"))
 }
 
-fn not_utf8(line: u64) -> String {
-    format!("line {line} is not UTF-8 text: save the input as UTF-8")
-}
-
-/// Gives `None` for a blank line.
-fn json(line: &[u8], end: u64) -> Result<Option<Piece>, JsonError> {
-    // Files that were joined bring a byte-order mark each.
-    let text = str::from_utf8(line).map_err(|_| JsonError::Encoding)?.trim_start_matches('\u{FEFF}');
-    if text.trim().is_empty() {
-        return Ok(None);
-    }
-    serde_json::from_str::<IgnoredAny>(text).map_err(JsonError::Syntax)?;
-    Ok(Some(bytes(text.trim_ascii().into(), end)))
-}
-
-fn bytes(data: Vec<u8>, end: u64) -> Piece {
-    Piece { len: data.len(), message: Message::bytes(data), end }
+pub fn too_large(name: &str) -> String {
+    format!("{name} is over the 16 MiB that a message may have")
 }
 
 #[cfg(test)]
@@ -222,7 +171,7 @@ mod tests {
     fn every_way_of_saving_gives_the_same_messages_wherever_the_chunks_end() {
         let text = "{\"a\":1.10}\n\n \t\n  [\"é😀\u{2028}\"] \n7";
         let expected = [("{\"a\":1.10}", 1), ("[\"é😀\u{2028}\"]", 4), ("7", 5)];
-        let expected = expected.map(|(text, line)| bytes(text.into(), line)).to_vec();
+        let expected = expected.map(|(text, line)| Piece::new(text.into(), line)).to_vec();
         for input in [
             text.into(),
             format!("{text}\n\n").into(),
@@ -239,6 +188,37 @@ mod tests {
     }
 
     #[test]
+    fn an_indented_message_keeps_its_bytes_and_knows_its_lines() {
+        for ending in ["\n", "\r\n", "\r"] {
+            let object = "{\n  \"a}\\\"\": [1.10,\n\n\t\"\\\\\"]\n  , \"b\"\n: {}\n}".replace('\n', ending);
+            let array = "[\n  {}\n]".replace('\n', ending);
+            let text = [&object, "", "7", &format!("\u{FEFF} {array} ")].join(ending);
+            let expected = vec![
+                Piece { first_line: Some(1), ..Piece::new(object.into(), 7) },
+                Piece::new("7".into(), 9),
+                Piece { first_line: Some(10), ..Piece::new(array.into(), 12) },
+            ];
+            for input in [text.clone().into_bytes(), utf16(&text, u16::to_le_bytes)] {
+                for chunk_bytes in 1..=input.len() {
+                    assert_eq!(split(Format::Json, &input, chunk_bytes), (expected.clone(), None));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_line_that_is_cut_short_anywhere_is_named_within_two_more_lines() {
+        let line = r#"{"a": [1.5, true, "x\"]", {"b": null}], "c": {}}"#;
+        for length in 1..line.len() {
+            let (mut splitter, mut pieces) = (Splitter::new(Format::Json), VecDeque::new());
+            let input = format!("1\n{}\n{line}\n{line}\n", &line[..length]);
+            let fault = splitter.feed(input.as_bytes(), &mut pieces).unwrap_err();
+            assert!(fault.contains("line 2 is not JSON"), "{fault}");
+            assert_eq!(pieces, [Piece::new("1".into(), 1)]);
+        }
+    }
+
+    #[test]
     fn a_bad_line_is_named_and_nothing_after_it_is_taken() {
         let cut_short = [utf16("1\n\n2", u16::to_le_bytes), vec![b'3']].concat();
         let lone_surrogate = [utf16("1\n\n\"", u16::to_le_bytes), vec![0, 0xD8, b'"', 0]].concat();
@@ -248,14 +228,24 @@ mod tests {
             (b"1\n\n[\"\xC3\xA9\", NaN]", "where it has: NaN]"),
             (b"1\n\n// a comment that goes on and on", "where it has: // a comment that go"),
             (b"1\n\n{},\n{}", "where it has: ,"),
-            (b"1\n\n[\n  {}\n]", "jq -c '.[]'"),
-            (b"1\n\n{\n}", "must be on one line"),
+            (b"1\n\n{\"a\":1\n\n", "line 3 is not JSON: EOF while parsing an object at column 6"),
+            (
+                b"1\n\n[\n  1,\n",
+                "starts on line 3 is not JSON: EOF while parsing a value at line 4, column 4",
+            ),
+            (
+                b"1\r\r{\r\"a\": 1,\r}\r2",
+                "starts on line 3 is not JSON: key must be a string at line 5, column 1",
+            ),
+            (b"1\r\n\r\n[\r\n  NaN\r\n]", "at line 4, column 3, where it has: NaN"),
+            (b"1\n\n{\n}{\n}", "trailing characters at line 4, column 2"),
+            (b"1\n\n[\n\"caf\xE9\"\n]", "line 4 is not UTF-8"),
             (b"1\n\n\"caf\xE9\"\n2", "line 3 is not UTF-8"),
             (&cut_short, "line 3 is not UTF-8"),
             (&lone_surrogate, "line 3 is not UTF-8"),
         ] {
             let (pieces, fault) = split(Format::Json, input, 64);
-            assert_eq!(pieces, [bytes("1".into(), 1)]);
+            assert_eq!(pieces, [Piece::new("1".into(), 1)]);
             assert!(fault.as_ref().is_some_and(|fault| fault.contains(cause)), "{fault:?}");
         }
     }
@@ -263,7 +253,8 @@ mod tests {
     #[test]
     fn text_keeps_every_byte_and_its_lines_whole() {
         let lines = [&b"\xEF\xBB\xBFa\rb\r\n"[..], b"\n", b"\xFF end"];
-        let expected: Vec<_> = lines.iter().zip(1..).map(|(line, end)| bytes(line.to_vec(), end)).collect();
+        let expected: Vec<_> =
+            lines.iter().zip(1..).map(|(line, end)| Piece::new(line.to_vec(), end)).collect();
         assert_eq!(split(Format::Text, &lines.concat(), 2), (expected, None));
     }
 
@@ -271,7 +262,7 @@ mod tests {
     fn a_json_line_that_ends_with_a_cr_does_not_wait_for_an_lf() {
         let (mut splitter, mut pieces) = (Splitter::new(Format::Json), VecDeque::new());
         splitter.feed(b"1\r", &mut pieces).unwrap();
-        assert_eq!(pieces, [bytes("1".into(), 1)]);
+        assert_eq!(pieces, [Piece::new("1".into(), 1)]);
     }
 
     #[test]
@@ -281,8 +272,31 @@ mod tests {
         assert_eq!(fault.as_deref(), Some("line 1 is over the 16 MiB that a message may have"));
     }
 
+    /// With a parse after each line, this would take hours.
+    #[test]
+    fn an_endless_indented_array_is_refused_before_it_ends() {
+        let (mut splitter, chunk) = (Splitter::new(Format::Json), format!("{:>63}\n", "1,").repeat(1 << 14));
+        splitter.feed(b"\n[\n", &mut VecDeque::new()).unwrap();
+        let fault =
+            (0..17).find_map(|_| splitter.feed(chunk.as_bytes(), &mut VecDeque::new()).err()).unwrap();
+        assert!(fault.starts_with("the message that starts on line 2 is over the 16 MiB"), "{fault}");
+        assert!(fault.contains("jq -c '.[]'"), "{fault}");
+    }
+
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn indented_messages_come_out_as_soon_as_their_last_line_ends(
+            strings in vec("[\\[\\]{}\\\\\",:a\n]{0,4}", 1..6),
+        ) {
+            let (mut splitter, mut pieces) = (Splitter::new(Format::Json), VecDeque::new());
+            for string in &strings {
+                let text = format!("{:#}", serde_json::json!({ string: [strings, {}, [string]] }));
+                splitter.feed(format!("{text}\n").as_bytes(), &mut pieces).unwrap();
+                prop_assert_eq!(Vec::from_iter(pieces.drain(..).map(|piece| piece.message)), [Message::bytes(text)]);
+            }
+        }
 
         #[test]
         fn json_lines_come_out_as_written_with_their_numbers(
@@ -296,7 +310,7 @@ mod tests {
             let text = lines.join(ending);
             let inputs = [text.clone().into_bytes(), utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes)];
             let filled = lines.into_iter().zip(1..).filter(|(line, _)| !line.is_empty());
-            let expected: Vec<_> = filled.map(|(line, end)| bytes(line.into(), end)).collect();
+            let expected: Vec<_> = filled.map(|(line, end)| Piece::new(line.into(), end)).collect();
             prop_assert_eq!(split(Format::Json, &inputs[encoding], chunk_bytes), (expected, None));
         }
 
@@ -307,7 +321,7 @@ mod tests {
         ) {
             prop_assert_eq!(split(Format::Json, &input, chunk_bytes), split(Format::Json, &input, 64));
             let lines = input.split_inclusive(|byte| *byte == b'\n').zip(1..);
-            let expected: Vec<_> = lines.map(|(line, end)| bytes(line.to_vec(), end)).collect();
+            let expected: Vec<_> = lines.map(|(line, end)| Piece::new(line.to_vec(), end)).collect();
             prop_assert_eq!(split(Format::Text, &input, chunk_bytes), (expected, None));
         }
     }
