@@ -3,9 +3,11 @@
 mod appending;
 mod closing;
 mod compacting;
+mod completions;
 mod connecting;
 mod examples;
 mod faults;
+mod kubernetes;
 mod managing;
 mod reading;
 mod seeking;

@@ -3,6 +3,7 @@
 mod archive;
 mod check_config;
 mod client;
+mod completions;
 mod copy;
 mod migrate;
 mod serve;
@@ -41,6 +42,8 @@ enum Command {
     CheckConfig(check_config::Arguments),
     /// Print a token that grants access to some streams for a while
     Token(token::Arguments),
+    /// Print a script that gives a shell tab completion
+    Completions(completions::Arguments),
 }
 
 /// The whole of the binary. Not part of the library's interface.
@@ -68,6 +71,7 @@ async fn run(command: Command) -> ExitCode {
         Command::Archive(command) => archive::run(command).await,
         Command::CheckConfig(arguments) => check_config::run(&arguments),
         Command::Token(arguments) => token::run(arguments),
+        Command::Completions(arguments) => completions::run(&arguments),
     })
 }
 
