@@ -7,6 +7,7 @@ mod drain;
 mod grants;
 mod identity;
 mod limits;
+mod openapi;
 mod origins;
 mod overload;
 mod provider;

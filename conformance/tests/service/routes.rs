@@ -1,10 +1,13 @@
 //! Every route against every kind of credential.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::Method;
 use serde_json::{Value, json};
 use tailwater_conformance::{Endpoint, JSON, Reply, Request};
 
+use crate::openapi::Description;
 use crate::provider::{AUDIENCE, ISSUER, Key, Provider, user, with};
 use crate::support::{Bearer, KEY, SECRET, claims, now, sign};
 
@@ -57,7 +60,10 @@ fn routes() -> Vec<Route> {
     vec![
         route(M::GET, "/healthz", Nothing, 200),
         route(M::GET, "/readyz", Nothing, 200),
+        route(M::GET, "/openapi.json", Nothing, 200),
+        route(M::GET, "/", Nothing, 200),
         route(M::GET, "/ui", Nothing, 200),
+        route(M::GET, "/ui/", Nothing, 200),
         route(M::GET, "/ui/main.js", Nothing, 200),
         Route { headers: preflight, ..route(M::OPTIONS, stream, Nothing, 200) },
         route(M::GET, "/metrics", Everywhere("admin"), 200),
@@ -269,6 +275,28 @@ async fn state(server: &Endpoint, name: &str) -> Value {
         subscription["streams"].to_string().contains("t/more"),
         new
     ])
+}
+
+/// The next test shows that each row is served, and who may call it.
+#[test]
+fn the_table_has_exactly_the_operations_of_the_openapi_description() {
+    let (description, mut found) = (Description::load(), BTreeSet::new());
+    for route in routes().iter().filter(|route| route.method != Method::OPTIONS) {
+        let (method, path) = (&route.method, description.path_of(route.target));
+        let operation = description.operation(method, path);
+        assert!(operation.is_object(), "{method} {path} is not described");
+        found.insert((path, method.to_string()));
+
+        // The client follows redirects.
+        let has = |status: u16| operation["responses"].get(status.to_string()).is_some();
+        assert!(has(route.success) || has(307), "{method} {path} lacks {}", route.success);
+        let is_open = matches!(route.need, Need::Nothing);
+        assert_eq!(operation["security"] == json!([]), is_open, "{method} {path}");
+        assert!(is_open || (has(401) && has(403)), "{method} {path} lacks a refusal");
+        let takes_query_token = operation["security"].to_string().contains("accessToken");
+        assert_eq!(takes_query_token, !is_open && method.is_safe(), "{method} {path}");
+    }
+    assert_eq!(found, description.operations().map(|(path, method)| (path, method.to_string())).collect());
 }
 
 #[tokio::test]
