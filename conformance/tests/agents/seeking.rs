@@ -15,6 +15,7 @@ on_sqlite_and_cluster!(
     a_read_starts_at_a_number_or_a_time,
     numbers_and_times_go_on_through_forks_and_trims,
     ephemeral_messages_have_no_number_and_are_not_among_the_older_ones,
+    other_streams_are_read_by_byte,
     a_bad_query_is_refused,
 );
 
@@ -141,6 +142,35 @@ async fn ephemeral_messages_have_no_number_and_are_not_among_the_older_ones(setu
     let mut next = chat.get("from-message=3&live=sse").sse().await;
     chat.append("3").await;
     while !next.next_data().await.0.json().as_array().unwrap().contains(&json!(3)) {}
+}
+
+async fn other_streams_are_read_by_byte(setup: Setup) {
+    let server = Server::start(setup).await;
+    let source = server.create("source", TEXT).await;
+    let (trim_at, fork_at) = (source.append("01").await, source.append("234").await);
+    let log = server.fork("log", "source", &fork_at).await;
+    log.append("56").await;
+    log.post("~").headers(&[EPHEMERAL]).await.expect(204);
+    let tail = log.append("789").await;
+    for (query, text) in
+        [("0", "0123456~789"), ("4&max-bytes=2", "45"), ("7", "~789"), ("8", "89"), ("10", "")]
+    {
+        let page = log.get(&format!("from-byte={query}")).await.expect(200).expect_no_header("stream-gap");
+        assert_eq!(page.text(), text);
+        let again = log.get(&format!("offset={}", page.header("stream-first-offset").unwrap())).await;
+        assert!(again.expect_no_header("stream-gap").text().starts_with(text), "{query}");
+    }
+    for (query, text) in [("3", "3456789"), ("3&max-bytes=2", "89"), ("10", ""), ("99", "")] {
+        let page = log.get(&format!("before={tail}&from-byte={query}")).await.expect(200);
+        assert_eq!((page.text(), &page.offset()), (text, &tail));
+    }
+    log.get("from-byte=11").await.expect_error(400, "INVALID_QUERY");
+    server.create("json", JSON).await.get("from-byte=0").await.expect_error(400, "INVALID_QUERY");
+
+    log.post("").header("stream-trim-before", trim_at).await.expect(204);
+    log.get("from-byte=1").await.expect_error(410, "OFFSET_TRIMMED");
+    let older = log.get(&format!("before={fork_at}&from-byte=0")).await.expect_header("stream-gap", "true");
+    assert_eq!(older.text(), "234");
 }
 
 async fn a_bad_query_is_refused(setup: Setup) {

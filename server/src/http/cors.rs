@@ -14,7 +14,7 @@ use crate::access::{Access, Origins};
 /// Those that go both ways.
 const SHARED: [HeaderName; 9] =
     [CLOSED, CLOSE_REASON, IDLE_CLOSE, DURABILITY, TTL, EXPIRES_AT, PRODUCER_EPOCH, PRODUCER_SEQ, REQUEST_ID];
-const REQUEST: [HeaderName; 14] = [
+const REQUEST: [HeaderName; 15] = [
     header::AUTHORIZATION,
     header::CACHE_CONTROL,
     header::CONTENT_TYPE,
@@ -22,6 +22,7 @@ const REQUEST: [HeaderName; 14] = [
     header::IF_NONE_MATCH,
     IDEMPOTENCY_KEY,
     LAST_EVENT_ID,
+    IF_ID,
     CREATE,
     TRIM_BEFORE,
     SEQ,
@@ -30,13 +31,16 @@ const REQUEST: [HeaderName; 14] = [
     FORK_SUB_OFFSET,
     PRODUCER_ID,
 ];
-const RESPONSE: [HeaderName; 16] = [
+const RESPONSE: [HeaderName; 19] = [
     header::ETAG,
     header::LOCATION,
     header::RETRY_AFTER,
     REPLAYED,
     FIRST_OFFSET,
     FIRST_MESSAGE,
+    NEXT_MESSAGE,
+    COMMIT_TIMES,
+    ID,
     FORK_SOURCE,
     NEXT_OFFSET,
     START_OFFSET,

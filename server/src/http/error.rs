@@ -64,6 +64,7 @@ codes! {
     STALE_OFFSET = 410,
     OFFSET_TRIMMED = 410,
     OFFSET_MISMATCH = 412,
+    STREAM_REPLACED = 412,
     PAYLOAD_TOO_LARGE = 413,
     UNSUPPORTED_ENCODING = 415,
     RATE_LIMITED = 429,
@@ -169,6 +170,7 @@ impl From<Refusal> for ApiError {
             Refusal::OffsetMismatch { tail } => {
                 error(ErrorCode::OFFSET_MISMATCH).with(headers::NEXT_OFFSET, headers::offset(*tail))
             }
+            Refusal::Replaced => error(ErrorCode::STREAM_REPLACED),
             Refusal::NeedsDurable(_) => error(ErrorCode::INVALID_HEADER),
             Refusal::KeyConflict => error(ErrorCode::IDEMPOTENCY_CONFLICT),
             Refusal::OverQuota(..) => error(ErrorCode::QUOTA_EXCEEDED),
@@ -180,7 +182,10 @@ impl From<Refusal> for ApiError {
             Refusal::Trimmed { start } => {
                 error(ErrorCode::OFFSET_TRIMMED).with(headers::START_OFFSET, headers::offset(*start))
             }
-            Refusal::NeedsJson(_) | Refusal::NoSuchMessage { .. } => error(ErrorCode::INVALID_QUERY),
+            Refusal::NeedsJson(_)
+            | Refusal::BytesOfJson
+            | Refusal::NoSuchMessage { .. }
+            | Refusal::NoSuchByte { .. } => error(ErrorCode::INVALID_QUERY),
             Refusal::ForkTooDeep { .. } => error(ErrorCode::FORK_TOO_DEEP),
             Refusal::Subscription(rejection) => rejection.clone().into(),
         }

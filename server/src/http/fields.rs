@@ -10,7 +10,7 @@ use super::{
     headers::*,
 };
 use crate::model::{
-    CloseReason, ContentType, Lifetime, Mode, Precondition, Producer, ProducerState, Start, rfc3339,
+    CloseReason, ContentType, Lifetime, Mode, Precondition, Producer, ProducerState, Start, StreamId, rfc3339,
 };
 
 /// The largest integer that JavaScript holds exactly, which the protocol takes as its limit.
@@ -139,6 +139,11 @@ impl<'a> Fields<'a> {
                 None => Err(invalid(&EXPIRES_AT, "must be an RFC 3339 time, such as 2030-01-31T12:00:00Z")),
             },
         }
+    }
+
+    pub fn if_id(self) -> Result<Option<StreamId>, ApiError> {
+        let wrong = || invalid(&IF_ID, "must be a Stream-Id that this server gave");
+        self.text(&IF_ID)?.map(|text| parse_number(text, StreamId::MAX).ok_or_else(wrong)).transpose()
     }
 
     pub fn precondition(self) -> Result<Option<Precondition>, ApiError> {

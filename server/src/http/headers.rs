@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
-use crate::model::{Head, Lifetime, Mode, Offset, ProducerState, rfc3339};
+use crate::model::{Format, Head, Lifetime, Mode, Offset, ProducerState, rfc3339};
 
 const fn name(name: &'static str) -> HeaderName {
     HeaderName::from_static(name)
@@ -12,6 +12,10 @@ pub const NEXT_OFFSET: HeaderName = name("stream-next-offset");
 pub const START_OFFSET: HeaderName = name("stream-start-offset");
 pub const FIRST_OFFSET: HeaderName = name("stream-first-offset");
 pub const FIRST_MESSAGE: HeaderName = name("stream-first-message");
+pub const NEXT_MESSAGE: HeaderName = name("stream-next-message");
+pub const COMMIT_TIMES: HeaderName = name("stream-commit-times");
+pub const ID: HeaderName = name("stream-id");
+pub const IF_ID: HeaderName = name("stream-if-id");
 pub const UP_TO_DATE: HeaderName = name("stream-up-to-date");
 pub const CLOSED: HeaderName = name("stream-closed");
 pub const CLOSE_REASON: HeaderName = name("stream-close-reason");
@@ -71,6 +75,8 @@ pub fn producer(state: ProducerState) -> [(HeaderName, HeaderValue); 2] {
 pub fn describe(head: &Head, headers: &mut HeaderMap) {
     headers.insert(header::CONTENT_TYPE, value(head.spec.content_type.as_str()));
     headers.insert(NEXT_OFFSET, offset(head.tail_offset()));
+    headers.extend((head.format() == Format::Json).then(|| (NEXT_MESSAGE, head.tail.messages.into())));
+    headers.insert(ID, head.id().into());
     headers.insert(DURABILITY, mode(head.spec.mode));
     headers.insert(header::CACHE_CONTROL, NO_STORE);
     if head.closed {

@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::{
     Batch, Change, Chunk, CloseReason, ContentType, Create, EphemeralRow, Head, Key, Mark, Micros, Mode,
-    Moment, Offset, Payload, Producer, ProducerState, Refusal, StreamPath, Usage, Verdict, Window, micros,
-    quota, rows::Block,
+    Moment, Offset, Payload, Producer, ProducerState, Refusal, StreamId, StreamPath, Usage, Verdict, Window,
+    micros, quota, rows::Block,
 };
 
 /// A crash and restart take far longer, so ticks this close to the clock are never handed out twice.
@@ -40,6 +40,8 @@ pub struct Append {
     pub stream_seq: Option<Bytes>,
     pub producer: Option<Producer>,
     pub precondition: Option<Precondition>,
+    /// The stream that the request is meant for, in case its path has gone to another.
+    pub if_id: Option<StreamId>,
     /// These three are rare, and boxed to keep an append small.
     pub key: Option<Box<Key>>,
     pub trim: Option<Box<TrimBefore>>,
@@ -170,6 +172,9 @@ fn admit<'a>(
     mode: Mode,
     known: Option<ProducerState>,
 ) -> Result<Admission<'a>, Refusal> {
+    if append.if_id.is_some_and(|id| id != head.id()) {
+        return Err(Refusal::Replaced);
+    }
     let producer = append.producer.as_ref();
     if let (Some(producer), Some(known)) = (producer, known)
         && producer.state.epoch < known.epoch

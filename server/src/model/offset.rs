@@ -85,6 +85,8 @@ pub enum Start {
     Last(i64),
     /// The durable message with this number.
     Message(i64),
+    /// The durable byte at this position, in a stream that is not JSON.
+    Byte(Position),
     /// The first durable data that was committed then or later.
     Since(Micros),
 }

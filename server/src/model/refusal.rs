@@ -14,6 +14,8 @@ pub enum Refusal {
     Exists(String),
     #[error("the path belongs to a deleted stream that is kept for its forks; delete those first")]
     PathHeldByForks,
+    #[error("the stream in Stream-If-Id is gone, and another has been created at its path")]
+    Replaced,
     #[error("the stream is closed")]
     Closed { tail: Offset, reason: Option<CloseReason>, producer: Option<ProducerState> },
     #[error("the stream's content type is {stream}, not {sent}")]
@@ -65,6 +67,10 @@ pub enum Refusal {
     NeedsJson(&'static str),
     #[error("from-message is past the end of the stream, whose next message will be number {next}")]
     NoSuchMessage { next: i64 },
+    #[error("from-byte could cut a message of a JSON stream; use from-message")]
+    BytesOfJson,
+    #[error("from-byte is past the end of the stream, whose next byte will be number {next}")]
+    NoSuchByte { next: i64 },
 
     #[error("the stream in Stream-Forked-From does not exist")]
     SourceNotFound,

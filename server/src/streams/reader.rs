@@ -11,7 +11,7 @@ use super::{
     read::{Data, Page, PageLimits, Slices},
     write::Writes,
 };
-use crate::model::{Filter, Head, Mark, Micros, Offset, Op, Refusal, Start, StreamPath};
+use crate::model::{Filter, Head, Mark, Micros, Offset, Op, Position, Refusal, Start, StreamPath};
 
 /// Long enough for a renewal to be seen by the client's next request. A read does not wait out a stalled writer.
 const RENEWAL_WAIT: Duration = Duration::from_millis(500);
@@ -124,6 +124,12 @@ impl Reader {
         if let Some(filter) = &self.filter {
             page = self.data.matching(page, filter, limits).await?;
         }
+        Ok(Delivery { next: self.told, gap: page.gap, page })
+    }
+
+    /// The durable bytes from `position` up to the reader's place.
+    pub async fn bytes_before(&self, position: Position, limits: PageLimits) -> Result<Delivery, Failure> {
+        let page = Arc::new(self.data.plan_bytes_before(&self.head, self.at, position, limits).await?);
         Ok(Delivery { next: self.told, gap: page.gap, page })
     }
 

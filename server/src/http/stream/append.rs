@@ -66,6 +66,7 @@ async fn read_append(call: &Call<'_>, body: &mut Body) -> Result<(Arc<Append>, O
         stream_seq: fields.stream_seq()?,
         producer: fields.producer()?,
         precondition: fields.precondition()?,
+        if_id: fields.if_id()?,
         ..Append::default()
     };
     let (key, trim) = (fields.stored(&IDEMPOTENCY_KEY)?, fields.start(&TRIM_BEFORE)?);

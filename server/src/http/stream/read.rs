@@ -8,14 +8,14 @@ use super::{
     caching,
     call::{Call, empty},
     content,
-    read_options::ReadOptions,
+    read_options::{Backwards, ReadOptions},
     sse,
 };
 use crate::{
     access::Denial,
     http::{compression::Encoding, error::ApiError, headers},
-    model::{Format, Start},
-    streams::{Delivery, PageLimits, Reader},
+    model::{Format, Start, rfc3339},
+    streams::{Delivery, Page, PageLimits, Reader},
 };
 
 /// Smaller pages gain too little.
@@ -32,7 +32,8 @@ pub async fn read(call: &Call<'_>) -> Result<Response, ApiError> {
         return sse::respond(call, reader, reading, limits).await;
     }
     let mut delivery = match reading.backwards {
-        Some(count) => reader.page_before(count, limits).await?,
+        Some(Backwards::Messages(count)) => reader.page_before(count, limits).await?,
+        Some(Backwards::FromByte(position)) => reader.bytes_before(position, limits).await?,
         None => reader.page(limits).await?,
     };
     if reading.is_live && is_idle(&delivery) {
@@ -117,6 +118,10 @@ async fn respond(
     if format == Format::Json && reading.filter.is_none() {
         reply.insert(headers::FIRST_MESSAGE, page.from.messages.into());
     }
+    reply.insert(headers::ID, page.head.id().into());
+    if let Some(most) = reading.times.filter(|_| !page.is_empty()) {
+        reply.insert(headers::COMMIT_TIMES, commit_times(call, page, most).await?);
+    }
     // Clients test these for presence, so none is ever sent as false.
     let flags = [(page.up_to_date, headers::UP_TO_DATE), (delivery.gap, headers::GAP)];
     reply.extend(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| (name, headers::TRUE)));
@@ -127,4 +132,13 @@ async fn respond(
         reply.insert(headers::CURSOR, reading.current_cursor().into());
     }
     Ok(response)
+}
+
+/// Such as `57=2030-01-31T12:00:00.25Z, 9=ephemeral`.
+async fn commit_times(call: &Call<'_>, page: &Page, most: usize) -> Result<HeaderValue, ApiError> {
+    let commits = call.app.streams.data.commits(page, most).await?;
+    let entries = commits.iter().map(|commit| {
+        format!("{}={}", commit.len, commit.time.map_or_else(|| "ephemeral".into(), rfc3339::format))
+    });
+    Ok(headers::value(Vec::from_iter(entries).join(", ")))
 }

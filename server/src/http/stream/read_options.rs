@@ -12,17 +12,29 @@ use crate::{
         headers::LAST_EVENT_ID,
         query::{Query, invalid},
     },
-    model::{Filter, Format, Micros, Refusal, Start, cursor, micros, rfc3339},
+    model::{Filter, Format, Micros, Position, Refusal, Start, cursor, micros, rfc3339},
     streams::PageLimits,
 };
 
 /// The parameters that name a part of a stream.
-pub const SELECTORS: [&str; 7] = ["offset", "last", "before", "from-message", "since", "match", "limit"];
+pub const SELECTORS: [&str; 8] =
+    ["offset", "last", "before", "from-message", "from-byte", "since", "match", "limit"];
+/// Keeps `Stream-Commit-Times` well within the 4 KiB of headers that nginx takes by default.
+const MAX_TIMES: i64 = 50;
+
+/// Where a page begins whose end is given.
+#[derive(Clone, Copy)]
+pub enum Backwards {
+    Messages(i64),
+    FromByte(Position),
+}
 
 pub struct ReadOptions {
     pub start: Start,
-    /// The page is to have so many messages that come before `start`.
-    pub backwards: Option<i64>,
+    /// If given, the page ends at `start`.
+    pub backwards: Option<Backwards>,
+    /// How many of the page's commits are to be named.
+    pub times: Option<usize>,
     pub filter: Option<Arc<Filter>>,
     pub is_live: bool,
     pub is_sse: bool,
@@ -55,8 +67,25 @@ impl ReadOptions {
         let (start, backwards) = match (start(&query)?, query.text("before")?) {
             (start, None) => (resumed.or(start), None),
             (_, Some(_)) if is_live => return Err(invalid("before cannot be used with live")),
-            (Some(Start::Last(count)), Some(before)) => (Some(Start::parse(before)?), Some(count)),
-            (_, Some(_)) => return Err(invalid("before needs last, which says how many messages to read")),
+            (Some(Start::Last(count)), Some(before)) => {
+                (Some(Start::parse(before)?), Some(Backwards::Messages(count)))
+            }
+            (Some(Start::Byte(position)), Some(before)) => {
+                (Some(Start::parse(before)?), Some(Backwards::FromByte(position)))
+            }
+            (_, Some(_)) => {
+                return Err(invalid("before needs last or from-byte, which says how much to read"));
+            }
+        };
+        let filter = filter(&query, call.app.config.limits.max_header_bytes)?;
+        let times = match query.number("times", 1)? {
+            Some(_) if is_live || filter.is_some() => {
+                return Err(invalid("times cannot be used with live or match"));
+            }
+            Some(times) if times > MAX_TIMES => {
+                return Err(invalid(format_args!("times can be at most {MAX_TIMES}")));
+            }
+            times => times.map(|times| times as usize),
         };
         let start = start.or((!is_live).then_some(Start::Beginning));
         // A cursor only tells caches apart, so one that makes no sense is no reason to refuse.
@@ -67,7 +96,8 @@ impl ReadOptions {
                 "a live read needs an offset: -1, now, or one from the server",
             ))?,
             backwards,
-            filter: filter(&query, call.app.config.limits.max_header_bytes)?,
+            times,
+            filter,
             is_live,
             is_sse,
             is_reconnect: resumed.is_some(),
@@ -82,7 +112,7 @@ impl ReadOptions {
     pub fn limits(&self, app: &App, format: Format) -> Result<PageLimits, Refusal> {
         let given = [
             (self.max_messages.is_some(), "limit"),
-            (self.backwards.is_some(), "last"),
+            (matches!(self.backwards, Some(Backwards::Messages(_))), "last"),
             (self.filter.is_some(), "match"),
         ];
         if let Some((_, name)) = given.into_iter().find(|(is_given, _)| *is_given && format != Format::Json) {
@@ -114,12 +144,15 @@ fn start(query: &Query) -> Result<Option<Start>, ApiError> {
         query.text("offset")?.map(Start::parse).transpose()?,
         query.number("last", 0)?.map(Start::Last),
         query.number("from-message", 0)?.map(Start::Message),
+        query.number("from-byte", 0)?.map(Start::Byte),
         query.text("since")?.map(time).transpose()?.map(Start::Since),
     ];
     let mut starts = starts.into_iter().flatten();
     match (starts.next(), starts.next()) {
         (start, None) => Ok(start),
-        _ => Err(invalid("last, from-message and since take the place of offset; give only one of them")),
+        _ => Err(invalid(
+            "last, from-message, from-byte and since take the place of offset; give only one of them",
+        )),
     }
 }
 

@@ -34,6 +34,7 @@ impl Data {
                 ordinal => (self.find_message(head, head.start, head.tail, ordinal).await?, false),
             },
             Start::Message(number) => (self.find_numbered(head, number).await?, false),
+            Start::Byte(position) => (self.find_byte(head, position).await?, false),
             Start::Since(time) => {
                 let position = self.first_committed_since(head, head.start.position, time).await?;
                 let mark = match position < head.tail.position {
@@ -52,6 +53,17 @@ impl Data {
             _ if number < head.start.messages => Refusal::Trimmed { start: head.offset(head.start) },
             _ if number > head.tail.messages => Refusal::NoSuchMessage { next: head.tail.messages },
             _ => return self.find_message(head, head.start, head.tail, number).await,
+        };
+        Err(refusal.into())
+    }
+
+    pub(super) async fn find_byte(&self, head: &Head, position: Position) -> Result<Mark, Failure> {
+        let refusal = match position {
+            _ if head.format() == Format::Json => Refusal::BytesOfJson,
+            _ if position < head.start.position => Refusal::Trimmed { start: head.offset(head.start) },
+            _ if position > head.tail.position => Refusal::NoSuchByte { next: head.tail.position },
+            _ if position == head.start.position => return Ok(head.start),
+            _ => return Ok(Mark { position, tick: self.tick_before(head, position).await?, messages: 0 }),
         };
         Err(refusal.into())
     }

@@ -11,6 +11,7 @@ mod offsets;
 mod page;
 mod plan;
 mod slices;
+mod times;
 
 pub use data::Data;
 pub(super) use data::damaged;

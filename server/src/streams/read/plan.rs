@@ -51,14 +51,31 @@ impl Data {
             let number = first_that_fits.map_or(end.messages, |mark| mark.messages).min(end.messages - 1);
             from = self.find_message(head, from, end, number).await?;
         }
-        let mut page = Page::empty(head.clone(), from);
-        (page.next, page.len, page.messages) =
-            (end, end.position - from.position, end.messages - from.messages);
-        page.gap = wanted < from.messages && from.position == head.start.position && from.position > 0;
-        page.up_to_date = end.point() >= head.tail.point();
-        page.parts.extend((page.len > 0).then_some(Part::Stored(from.position..end.position)));
-        Ok(page)
+        Ok(durable_page(head, from, end, wanted < from.messages))
     }
+
+    /// The durable bytes from `wanted` up to `end`, or the newest of them that fit.
+    pub async fn plan_bytes_before(
+        &self,
+        head: &Arc<Head>,
+        end: Mark,
+        wanted: Position,
+        limits: PageLimits,
+    ) -> Result<Page, Failure> {
+        let position = wanted.max(end.position - limits.bytes).max(head.start.position).min(end.position);
+        let from = Mark { messages: end.messages, ..self.find_byte(head, position).await? };
+        Ok(durable_page(head, from, end, wanted < position))
+    }
+}
+
+/// `is_short` says that the reader asked for data before `from`.
+fn durable_page(head: &Arc<Head>, from: Mark, end: Mark, is_short: bool) -> Page {
+    let mut page = Page::empty(head.clone(), from);
+    (page.next, page.len, page.messages) = (end, end.position - from.position, end.messages - from.messages);
+    page.gap = is_short && from.position == head.start.position && from.position > 0;
+    page.up_to_date = end.point() >= head.tail.point();
+    page.parts.extend((page.len > 0).then_some(Part::Stored(from.position..end.position)));
+    page
 }
 
 impl Planner<'_> {

@@ -12,7 +12,7 @@ use super::{
     quotas::Quotas,
 };
 use crate::{
-    model::{Append, Appended, Changes, Create, Head, Op, Outcome, Refusal, StreamPath, Usage},
+    model::{Append, Appended, Changes, Create, Head, Op, Outcome, Refusal, StreamId, StreamPath, Usage},
     streams::{
         budget::{Budget, PerServer, Permit, SMALL_BODY},
         failure::Failure,
@@ -168,6 +168,11 @@ impl Writes {
 
     pub async fn delete(&self, path: &StreamPath) -> Result<(), Failure> {
         self.submit(path, Op::Delete).await.map(drop)
+    }
+
+    /// Deletes the stream with this id, and does nothing if the path has gone to another.
+    pub async fn erase(&self, path: &StreamPath, stream: StreamId) -> Result<(), Failure> {
+        self.submit(path, Op::Erase(stream)).await.map(drop)
     }
 
     pub async fn append(
