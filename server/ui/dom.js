@@ -1,6 +1,7 @@
 // The only ways in which the page is changed. None of them reads text as markup.
 
-import { explain } from "./format.js";
+/** Long enough for a download to have begun. */
+const SAVE_MS = 60_000;
 
 /**
  * @template {Element} T
@@ -46,22 +47,12 @@ export function setFormError(form, text) {
 }
 
 /**
- * Runs one submission at a time, and shows a failure in the form, which keeps what was typed.
- * @param {HTMLFormElement} form
- * @param {() => Promise<void>} action
+ * Has the browser download a file.
+ * @param {string} name
+ * @param {Blob} contents
  */
-export function onSubmit(form, action) {
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    if (form.ariaBusy) return;
-    form.ariaBusy = "true";
-    setFormError(form, "");
-    try {
-      await action();
-    } catch (error) {
-      setFormError(form, explain(error));
-    } finally {
-      form.ariaBusy = null;
-    }
-  };
+export function save(name, contents) {
+  const href = URL.createObjectURL(contents);
+  Object.assign(make("a", ""), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), SAVE_MS);
 }

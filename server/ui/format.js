@@ -1,6 +1,6 @@
-// Numbers, bytes and errors as text.
+// Numbers, times, bytes and errors as text.
 
-import { ApiError } from "./api.js";
+import { ApiError } from "./http.js";
 
 const ROW_BYTES = 16;
 const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
@@ -20,6 +20,44 @@ export function size(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
   return `${number(bytes / 1024 ** power)} ${units[power]}`;
+}
+
+/**
+ * Some messages of a JSON stream, or some bytes of any other.
+ * @param {import("./api.js").Format} format
+ * @param {number} value
+ */
+export const amount = (format, value) => (format === "json" ? count(value, "message") : size(value));
+
+/**
+ * Such as `2030-01-31T13:00:00.250`, in the browser's time zone.
+ * @param {Date} time
+ */
+const local = (time) => new Date(time.getTime() - time.getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
+
+/**
+ * In the browser's time zone, and without the date if it is today's.
+ * @param {string} time
+ */
+export function clockTime(time) {
+  const [date, clock] = local(new Date(time)).split("T");
+  return local(new Date()).startsWith(date) ? clock : `${date} ${clock}`;
+}
+
+/**
+ * Takes what `clockTime` gives, also cut short, and RFC 3339. Gives RFC 3339.
+ * @param {string} text
+ */
+export function parseTime(text) {
+  const parts = /^(\d{4}-\d\d-\d\d)?[T ]?(?:(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:\d\d)?)?$/.exec(text.toUpperCase());
+  const [, date = local(new Date()).slice(0, 10), hour = "0", rest = ":00", zone = ""] = parts ?? [];
+  const whole = `${date}T${hour.padStart(2, "0")}${rest}${zone}`;
+  // The round trip catches a day such as 30 February, which Date would move into March.
+  if (!parts || Number.isNaN(Date.parse(whole)) || !new Date(date).toISOString().startsWith(date)) {
+    throw new Error("give a number, or a time such as 14:05 or 2030-01-31 14:05:30");
+  }
+  // The server keeps microseconds, which Date would drop.
+  return zone && rest.includes(".") ? whole : new Date(whole).toISOString();
 }
 
 /** @param {number} seconds */

@@ -1,13 +1,16 @@
-// The list of streams: one page at a time, filtered by the server.
+// The list of streams: one page at a time, filtered by the server. It can also count all that the filter matches.
 
 import * as api from "./api.js";
 import { byId, make, setText } from "./dom.js";
-import { explain, size } from "./format.js";
+import { clockTime, count, explain, size } from "./format.js";
+import { ApiError, ROOT, credential } from "./http.js";
+import { Poller } from "./poller.js";
 
 const PAGE_STREAMS = 100;
 /** A page may be empty and yet have a next one, where a token hides streams. This many are passed over. */
 const MAX_EMPTY_PAGES = 10;
 const TYPING_MS = 120;
+const REFRESH_MS = 3000;
 
 export const filter = byId("filter", HTMLInputElement);
 const list = byId("streams", HTMLUListElement);
@@ -22,6 +25,7 @@ let next = null;
 let rows = new Map();
 /** @type {AbortController | undefined} */
 let loading;
+let counting = new AbortController();
 let selected = "";
 let typing = 0;
 
@@ -38,35 +42,91 @@ export async function refresh() {
   loading?.abort();
   const { signal } = (loading = new AbortController());
   const prefix = filter.value;
-  /** @type {api.Page} */
+  /** @type {api.Listing} */
   let page = { streams: [], next: bookmarks.at(-1) ?? "" };
   try {
     for (let tries = 0; page.next !== null && page.streams.length === 0 && tries < MAX_EMPTY_PAGES; tries++) {
-      page = await api.list({ prefix, after: page.next, limit: String(PAGE_STREAMS) }, signal);
+      page = await api.list({ prefix, after: page.next, limit: PAGE_STREAMS }, signal);
     }
     show(page);
     const isAll = page.next === null && bookmarks.length === 1;
-    const absence = !isAll ? "No streams on this page." : prefix ? "No stream’s path starts with that." : "No streams to show.";
+    const noMatch = prefix.startsWith("/") ? "A path has no leading slash: write chat/42, not /chat/42." : "No stream’s path starts with that.";
+    const absence = !isAll ? "No streams on this page." : prefix ? noMatch : "No streams to show.";
+    if (!prefix) welcome(isAll && page.streams.length === 0);
     setText("list-empty", page.streams.length > 0 ? "" : absence);
     setText("list-error", "");
   } catch (error) {
     if (signal.aborted) return;
-    const isRefused = error instanceof api.ApiError && [401, 403].includes(error.status);
+    const isRefused = error instanceof ApiError && [401, 403].includes(error.status);
     if (isRefused) show({ streams: [], next: null });
+    welcome(false);
     setText("list-empty", "");
-    setText("list-error", isRefused && !api.credential.token ? "A token is needed to list streams." : explain(error));
+    setText("list-error", isRefused && !credential.token ? "A token is needed to list streams." : explain(error));
   }
   loading = undefined;
 }
 
-/** Leaves a slow request to finish. */
-export function refreshIfIdle() {
-  if (!loading) refresh();
+/** @param {boolean} isEmpty */
+function welcome(isEmpty) {
+  // A credential, or the lack of one, may hide streams that exist.
+  setText("welcome-title", isEmpty ? "No streams to show yet" : "Choose a stream");
+  byId("welcome-some", HTMLElement).hidden = isEmpty;
+  byId("welcome-none", HTMLElement).hidden = !isEmpty;
+  setText("welcome-command", `curl -X PUT ${new URL("stream/chat/42", ROOT)} \\\n  -H 'Content-Type: application/json'`);
+}
+
+/** On request only, since the server counts every stream afresh. */
+async function countUsage() {
+  counting.abort();
+  const [{ signal }, prefix] = [(counting = new AbortController()), filter.value];
+  setText("usage", "Counting…");
+  try {
+    const { streams, bytes } = await api.usage(prefix, signal);
+    const time = clockTime(new Date().toISOString()).slice(0, 8);
+    setText("usage", `${count(streams, "stream")} and ${size(bytes)} ${prefix ? `under ${prefix}` : "in all"}, at ${time}`);
+  } catch (error) {
+    if (!signal.aborted) setText("usage", explain(error));
+  }
+}
+
+export function focus() {
+  const stop = list.querySelector("a[tabindex='0']");
+  (stop instanceof HTMLElement ? stop : filter).focus();
+}
+
+/**
+ * Keeps the list fresh.
+ * @param {(link: string) => void} go Opens a stream.
+ */
+export function start(go) {
+  new Poller(async () => {
+    // A slow request is left to finish.
+    if (!loading) await refresh();
+    return REFRESH_MS;
+  }, new AbortController().signal);
+
+  list.onclick = (event) => {
+    const link = event.target instanceof Element ? event.target.closest("a") : null;
+    if (link?.hash === location.hash) go(link.hash);
+  };
+  filter.onkeydown = async (event) => {
+    if (event.isComposing || !["ArrowDown", "Enter"].includes(event.key)) return;
+    event.preventDefault();
+    await turnTo();
+    const first = list.querySelector("a");
+    if (event.key === "ArrowDown") first?.focus();
+    // With no match, the server says why the path cannot be read.
+    else if (first || filter.value) go(first?.hash ?? linkTo(filter.value));
+  };
 }
 
 /** @param {string[]} pages */
 export function turnTo(pages = [""]) {
   clearTimeout(typing);
+  if (pages.length === 1) {
+    counting.abort();
+    setText("usage", "");
+  }
   bookmarks = pages;
   next = null;
   list.scrollTop = 0;
@@ -75,11 +135,12 @@ export function turnTo(pages = [""]) {
 
 /**
  * Rows stay in place, so that a refresh disturbs neither the focus nor a click.
- * @param {api.Page} page
+ * @param {api.Listing} page
  */
 function show(page) {
   const before = rows;
   rows = new Map(page.streams.map((stream) => [stream.path, fill(before.get(stream.path) ?? newRow(stream.path), stream)]));
+  const focused = document.activeElement;
   before.forEach((row, path) => rows.has(path) || row.remove());
   [...rows.values()].forEach((row, index) => row.isConnected || list.insertBefore(row, list.children[index] ?? null));
   select(selected);
@@ -90,6 +151,7 @@ function show(page) {
   nextButton.disabled = next === null;
   byId("pages", HTMLElement).hidden = previousButton.disabled && nextButton.disabled;
   setText("page", `Page ${bookmarks.length}`);
+  if (!focused?.isConnected || focused.matches("#pages :disabled")) focus();
 }
 
 /** @param {string} path */
@@ -105,7 +167,8 @@ function newRow(path) {
  */
 function fill(row, stream) {
   const [facts, stored] = row.querySelectorAll(".hint");
-  const words = [stream.closed && "closed", stream.durability === "ephemeral" && "ephemeral", stream.content_type];
+  const closed = stream.close_reason ? `closed: ${stream.close_reason}` : "closed";
+  const words = [stream.closed && closed, stream.durability === "ephemeral" && "ephemeral", stream.content_type];
   setText(facts, words.filter(Boolean).join(" · "));
   setText(stored, size(stream.size));
   return row;
@@ -124,16 +187,6 @@ filter.oninput = () => {
   typing = window.setTimeout(() => turnTo(), TYPING_MS);
 };
 
-filter.onkeydown = async (event) => {
-  if (event.isComposing || !["ArrowDown", "Enter"].includes(event.key)) return;
-  event.preventDefault();
-  await turnTo();
-  const first = list.querySelector("a");
-  if (event.key === "ArrowDown") first?.focus();
-  // With no match, the server says why the path cannot be read.
-  else if (first || filter.value) location.hash = first?.hash ?? linkTo(filter.value);
-};
-
 list.onkeydown = (event) => {
   const links = [...list.querySelectorAll("a")];
   const at = links.findIndex((link) => link === event.target);
@@ -145,5 +198,6 @@ list.onkeydown = (event) => {
 };
 
 list.addEventListener("focusin", () => setTabStop(list.querySelector("a:focus") ?? list.querySelector("a")));
+byId("count", HTMLButtonElement).onclick = countUsage;
 previousButton.onclick = () => bookmarks.length > 1 && turnTo(bookmarks.slice(0, -1));
 nextButton.onclick = () => next !== null && turnTo([...bookmarks, next]);

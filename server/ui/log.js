@@ -1,180 +1,221 @@
-// The last messages. What is kept and drawn is bounded, however fast they come and however long the pause.
+// The scrolling box: some pages of a stream that follow each other. It is bounded, and keeps the reader's place.
 
-import { make } from "./dom.js";
-import { count, hexDump, size } from "./format.js";
-import { layOut, separators } from "./json.js";
-
-const MAX_ENTRIES = 200;
-/** Drawn at once from a stream that outruns the page, where the next drawing will replace them anyway. */
-const HURRIED_ENTRIES = 30;
-const MAX_BYTES = 128 << 10;
-/** Of one entry: the start of a JSON message, or the end of other data. */
-const MAX_ENTRY_BYTES = 32 << 10;
-/** A message with more pieces is not coloured, which would take an element for each. */
-const MAX_COLOURED_PIECES = 400;
-/** The most of a UTF-8 character that can lie before a cut. */
-const LEAD_BYTES = 3;
+import { byId, make, setText } from "./dom.js";
+import { LEAD_BYTES, decode, rowsOf } from "./rows.js";
 
 /**
- * @typedef {"formatted" | "text" | "hex"} View
- * @typedef {object} Message
- * @property {Uint8Array} bytes
- * @property {number} size Before any cut.
- * @property {Uint8Array} lead The bytes before these, in which their first character may begin.
- * @property {number} position
- * @property {Date | undefined} received
- * @property {boolean} isEphemeral
- * @typedef {{ note: string, isWarning: boolean }} Note
- * @typedef {Message | Note} Entry
+ * @typedef {import("./api.js").Page} Page
+ * @typedef {{ page: Page, notice: string, lead: Uint8Array | undefined, rows: HTMLElement[] }} Shown
+ * @typedef {{ index: number, length: number }} Target A page's nth message, or some of its bytes.
  */
 
-/** @param {Entry} entry */
-const weight = (entry) => ("bytes" in entry ? entry.bytes.length : 0);
+const MOST = { json: { rows: 600, bytes: 2 << 20 }, other: { rows: 1500, bytes: 128 << 10 } };
+/** In heights of the box. More is loaded when an end is nearer than the first, and dropped only beyond the second. */
+const [LOAD_DISTANCE, DROP_DISTANCE] = [1, 2];
 
-/**
- * Removes the oldest entries until the rest are within the bounds, and returns them.
- * @param {Entry[]} entries
- */
-function trim(entries, most = MAX_ENTRIES) {
-  let [first, bytes] = [entries.length, 0];
-  while (first > 0 && entries.length - first < most && (bytes += weight(entries[first - 1])) <= MAX_BYTES) first--;
-  return entries.splice(0, first);
-}
+const box = byId("log", HTMLElement);
+const list = byId("rows", HTMLElement);
 
 export class Log {
-  /** @type {Entry[]} One for each row. */
+  /** It stays at the end as more arrives. */
+  isFollowing = true;
+  /** @type {Shown[]} */
   #shown = [];
-  /** @type {Entry[]} */
-  #waiting = [];
-  /** Since the last drawing, in messages on a JSON stream and otherwise in bytes. */
-  #arrived = 0;
-  #lead = new Uint8Array();
-  /** Of the list at the last drawing. An error below it, or a smaller window, must not lose the end. */
-  #height = 0;
-  #list;
+  /** Where it was scrolled to after the last change, to tell the reader's scrolling from its own. */
+  #top = 0;
   #isJson;
   #view;
 
   /**
-   * @param {HTMLElement} list
    * @param {boolean} isJson
-   * @param {View} view
+   * @param {import("./rows.js").View} view
    */
-  constructor(list, isJson, view) {
-    this.#list = list;
+  constructor(isJson, view) {
     this.#isJson = isJson;
     this.#view = view;
     list.replaceChildren();
+    list.className = view;
+    this.setEdges("", "");
   }
 
-  /** How much has come since the last drawing, in words. */
-  get backlog() {
-    return this.#arrived > 0 ? this.#describe(this.#arrived) : "";
+  get first() {
+    return this.#shown.at(0)?.page;
   }
 
-  /**
-   * @param {import("./follow.js").Batch} batch
-   * @returns {number} How much it held, in messages on a JSON stream and otherwise in bytes.
-   */
-  add({ bytes, isLive, isEphemeral, position }) {
-    const common = { received: isLive ? new Date() : undefined, isEphemeral, lead: this.#lead, position: 0 };
-    let amount = bytes.length;
-    // Entries hold copies: a view would keep the whole batch alive.
-    if (this.#isJson) {
-      const cuts = separators(bytes);
-      amount = cuts.length - 1;
-      for (let index = Math.max(0, amount - MAX_ENTRIES); index < amount; index++) {
-        const message = bytes.subarray(cuts[index] + 1, cuts[index + 1]);
-        this.#waiting.push({ ...common, bytes: message.slice(0, MAX_ENTRY_BYTES), size: message.length });
-      }
-    } else {
-      const cut = Math.max(0, bytes.length - MAX_ENTRY_BYTES);
-      /** @param {number} at */
-      const leadAt = (at) => Uint8Array.of(...common.lead, ...bytes.subarray(0, at).slice(-LEAD_BYTES)).slice(-LEAD_BYTES);
-      const kept = { bytes: bytes.slice(cut), lead: leadAt(cut), position: (position ?? 0) + cut };
-      this.#waiting.push({ ...common, ...kept, size: bytes.length });
-      this.#lead = leadAt(bytes.length);
-    }
-    this.#arrived += amount;
-    trim(this.#waiting);
-    return amount;
+  get last() {
+    return this.#shown.at(-1)?.page;
+  }
+
+  get isNearTop() {
+    return box.clientHeight > 0 && box.scrollTop < LOAD_DISTANCE * box.clientHeight;
+  }
+
+  get isNearBottom() {
+    return this.#hiddenBelow < LOAD_DISTANCE * box.clientHeight;
+  }
+
+  get isFull() {
+    const rows = this.#shown.reduce((sum, { rows }) => sum + Math.max(rows.length, 1), 0);
+    const bytes = this.#shown.reduce((sum, { page }) => sum + page.bytes.length, 0);
+    const most = MOST[this.#isJson ? "json" : "other"];
+    return rows > most.rows || bytes > most.bytes;
+  }
+
+  get #hiddenBelow() {
+    return box.scrollHeight - box.scrollTop - box.clientHeight;
   }
 
   /**
-   * @param {string} note
-   * @param {boolean} isWarning
+   * Scrolling up stops the following, and scrolling to the very end of the stream starts it again.
+   * @param {boolean} hasTail
    */
-  note(note, isWarning) {
-    this.#lead = new Uint8Array();
-    this.#waiting.push({ note, isWarning });
-    trim(this.#waiting);
-  }
-
-  /** @param {View} view */
-  setView(view) {
-    this.#view = view;
-    this.#keepingPlace(() => this.#list.replaceChildren(...this.#shown.map((entry) => this.#row(entry))));
+  noteScrolling(hasTail) {
+    if (this.#hiddenBelow < 2) this.isFollowing ||= hasTail;
+    else if (box.scrollTop < this.#top) this.isFollowing = false;
+    this.#settle();
   }
 
   /**
-   * Draws what has come.
-   * @param {boolean} isResuming If so, all that was kept is drawn, however much it is.
+   * Shows this page alone.
+   * @param {Page} page
+   * @param {string} notice
+   * @param {Target | "start" | "end"} place
    */
-  draw(isResuming) {
-    if (this.#waiting.length === 0 && this.#list.clientHeight === this.#height) return;
-    if (!isResuming && this.#isJson && this.#arrived > MAX_ENTRIES) trim(this.#waiting, HURRIED_ENTRIES);
-    const entries = this.#waiting.splice(0);
-    const kept = entries.reduce((sum, entry) => sum + ("size" in entry ? (this.#isJson ? 1 : entry.size) : 0), 0);
-    const skipped = this.#arrived - kept;
-    this.#arrived = 0;
-    if (skipped > 0) entries.unshift({ note: `${this.#describe(skipped)} passed without being shown.`, isWarning: false });
-    this.#shown.push(...entries);
-    // One more than can wait, for that note.
-    const removed = trim(this.#shown, MAX_ENTRIES + 1);
-    this.#keepingPlace(() => {
-      removed.forEach(() => this.#list.firstChild?.remove());
-      this.#list.append(...entries.map((entry) => this.#row(entry)));
+  reset(page, notice, place) {
+    this.#shown = [this.#draw(page, notice, undefined)];
+    list.replaceChildren(...this.#shown[0].rows);
+    this.isFollowing = place === "end";
+    box.scrollTop = 0;
+    if (typeof place === "object") this.#point(this.#shown[0].rows.slice(notice ? 1 : 0), page, place);
+    this.#settle();
+  }
+
+  /**
+   * @param {Page} page
+   * @param {string} notice
+   */
+  append(page, notice) {
+    this.noteScrolling(false);
+    const previous = this.#shown[this.#shown.length - 1];
+    if (page.nextOffset === previous.page.nextOffset && !notice) return;
+    const shown = this.#draw(page, notice, notice ? undefined : leadAfter(previous));
+    this.#shown.push(shown);
+    list.append(...shown.rows);
+    this.#settle();
+    this.#changeAbove(() => this.#dropFarPages(0));
+  }
+
+  /** @param {Page} page */
+  prepend(page) {
+    this.#changeAbove(() => {
+      const [shown, next] = [this.#draw(page, "", undefined), this.#shown[0]];
+      // A character may begin in the new page and end in the next.
+      const piece = next.rows[0];
+      next.lead = leadAfter(shown);
+      if (this.#view === "text" && piece && !next.notice) setText(piece, decode(next.page.bytes, next.lead));
+      this.#shown.unshift(shown);
+      list.prepend(...shown.rows);
     });
-  }
-
-  /** @param {number} amount */
-  #describe(amount) {
-    return this.#isJson ? count(amount, "message") : size(amount);
+    this.#dropFarPages(-1);
+    this.#settle();
   }
 
   /**
-   * Stays at the end, unless the reader has scrolled away from it.
+   * Sets the lines above the first row and below the last.
+   * @param {string} above
+   * @param {string} below
+   */
+  setEdges(above, below) {
+    this.#changeAbove(() => setText("above", above));
+    setText("below", below);
+    this.#settle();
+  }
+
+  /** @param {import("./rows.js").View} view */
+  setView(view) {
+    const { top } = box.getBoundingClientRect();
+    const isInView = (/** @type {HTMLElement} */ row) => row.getBoundingClientRect().bottom > top;
+    const index = this.#shown.flatMap(({ rows }) => rows).findIndex(isInView);
+    list.className = this.#view = view;
+    this.#shown = this.#shown.map(({ page, notice, lead }) => this.#draw(page, notice, lead));
+    list.replaceChildren(...this.#shown.flatMap(({ rows }) => rows));
+    if (index >= 0) scrollTo(list.children[index]);
+    this.#settle();
+  }
+
+  /**
+   * @param {Page} page
+   * @param {string} notice
+   * @param {Uint8Array | undefined} lead
+   * @returns {Shown}
+   */
+  #draw(page, notice, lead) {
+    const rows = rowsOf(page, this.#view, lead);
+    return { page, notice, lead, rows: notice ? [make("p", "note warning", notice), ...rows] : rows };
+  }
+
+  /**
+   * @param {HTMLElement[]} rows
+   * @param {Page} page
+   * @param {Target} target
+   */
+  #point(rows, page, { index, length }) {
+    const row = rows[this.#isJson ? index : 0];
+    if (!row) return;
+    if (this.#view !== "text") {
+      row.classList.add("target");
+      return scrollTo(row);
+    }
+    const text = row.textContent ?? "";
+    const [from, to] = [index, index + Math.max(length, 1)].map((end) => decode(page.bytes.subarray(0, end), undefined).length);
+    const mark = make("mark", "", text.slice(from, to));
+    row.replaceChildren(text.slice(0, from), mark, text.slice(to));
+    scrollTo(mark);
+  }
+
+  /** @param {0 | -1} end */
+  #dropFarPages(end) {
+    const { top, bottom, height } = box.getBoundingClientRect();
+    const dropped = [];
+    while (this.#shown.length > 1 && this.isFull) {
+      const rows = this.#shown.at(end)?.rows ?? [];
+      const edge = rows.at(-1 - end)?.getBoundingClientRect();
+      if (edge && (end === 0 ? top - edge.bottom : edge.top - bottom) < DROP_DISTANCE * height) break;
+      dropped.push(...rows);
+      this.#shown.splice(end, 1);
+    }
+    dropped.forEach((row) => row.remove());
+  }
+
+  /**
+   * Makes a change above what is in view, without moving that.
    * @param {() => void} change
    */
-  #keepingPlace(change) {
-    const list = this.#list;
-    const wasAtEnd = list.scrollHeight - list.scrollTop - Math.max(list.clientHeight, this.#height) < 48;
-    this.#height = list.clientHeight;
+  #changeAbove(change) {
+    this.noteScrolling(false);
+    const end = () => list.getBoundingClientRect().bottom;
+    const before = end();
     change();
-    if (wasAtEnd) list.scrollTop = list.scrollHeight;
+    const moved = end() - before;
+    if (moved !== 0) box.scrollTop += moved;
+    this.#settle();
   }
 
-  /** @param {Entry} entry */
-  #row(entry) {
-    if ("note" in entry) return make("li", entry.isWarning ? "note warning" : "note", entry.note);
-    const time = make("span", "hint", entry.received?.toTimeString().slice(0, 8) ?? "earlier");
-    const facts = make("span", "hint", `${entry.isEphemeral ? "ephemeral · " : ""}${size(entry.size)}`);
-    const row = make("li", "message", time, this.#body(entry), facts);
-    if (entry.bytes.length < entry.size) {
-      row.append(make("p", "hint", `Only the ${this.#isJson ? "first" : "last"} ${size(entry.bytes.length)} are shown.`));
-    }
-    return row;
+  #settle() {
+    if (this.isFollowing && this.#hiddenBelow >= 1) box.scrollTop = box.scrollHeight;
+    this.#top = box.scrollTop;
   }
+}
 
-  /** @param {Message} message */
-  #body({ bytes, lead, position }) {
-    if (this.#view === "hex") return make("pre", "hex", hexDump(bytes, position));
-    const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-    decoder.decode(lead, { stream: true });
-    const text = decoder.decode(bytes, { stream: true });
-    if (this.#view === "text") return make("pre", "", text);
-    const pieces = layOut(text);
-    if (pieces.length > MAX_COLOURED_PIECES) return make("pre", "", pieces.map(({ text }) => text).join(""));
-    return make("pre", "", ...pieces.map(({ text, kind }) => (kind ? make("span", kind, text) : text)));
-  }
+/** @param {Shown} shown */
+function leadAfter({ page, lead }) {
+  return Uint8Array.of(...(lead ?? []), ...page.bytes.subarray(-LEAD_BYTES)).slice(-LEAD_BYTES);
+}
+
+/**
+ * Scrolls only the box, where `scrollIntoView` would move the whole page too.
+ * @param {Element} element
+ */
+function scrollTo(element) {
+  box.scrollTop += element.getBoundingClientRect().top - box.getBoundingClientRect().top;
 }

@@ -1,46 +1,76 @@
 // Ties the list, the open stream and the dialogs to the address and the keyboard.
 
+import * as compose from "./compose.js";
 import { askToCreate, offerToken } from "./dialogs.js";
 import { byId } from "./dom.js";
 import * as list from "./list.js";
-import { StreamView, draft } from "./stream.js";
+import { StreamView } from "./stream.js";
+import { SUBSCRIPTIONS_LINK, SubscriptionsView } from "./subscriptions.js";
 
-const REFRESH_MS = 3000;
+/** @type {StreamView | SubscriptionsView | undefined} */
+let view;
 
-/** @type {StreamView | undefined} */
-let stream;
-
-/** The path is in the fragment, so that a stream can be linked to. */
-function pathInAddress() {
-  const encoded = location.hash.replace(/^#\/?/, "");
+/** @param {string} text */
+function decoded(text) {
   try {
-    return decodeURIComponent(encoded);
+    return decodeURIComponent(text);
   } catch {
     // Typed by hand, with a % that is no escape.
-    return encoded;
+    return text;
   }
 }
 
+/** What is open is in the fragment, so that it can be linked to. */
 function open() {
-  const path = pathInAddress();
-  stream?.leave();
-  stream = path ? new StreamView(path, list.refresh) : undefined;
-  byId("welcome", HTMLElement).hidden = Boolean(path);
-  byId("stream", HTMLElement).hidden = !path;
-  document.title = path ? `${path} · Tailwater` : "Tailwater";
+  const { hash } = location;
+  const isSubscriptions = hash.startsWith(SUBSCRIPTIONS_LINK);
+  const path = isSubscriptions ? "" : decoded(hash.replace(/^#\/?/, ""));
+  view?.leave();
+  if (isSubscriptions) view = new SubscriptionsView(decoded(hash.slice(SUBSCRIPTIONS_LINK.length + 1)));
+  else view = path ? new StreamView(path, list.refresh) : undefined;
+  const section = isSubscriptions ? "subscriptions" : path ? "stream" : "welcome";
+  for (const id of ["welcome", "stream", "subscriptions"]) byId(id, HTMLElement).hidden = id !== section;
+  document.body.className = `in-${section}`;
+  document.title = `${isSubscriptions ? "Subscriptions · " : path && `${path} · `}Tailwater`;
   list.select(path);
+}
+
+/** Moves the focus to what has opened, unless the user is working through a list that is still in view. */
+function openAndFocus() {
+  const focused = document.activeElement;
+  open();
+  if (focused instanceof HTMLElement && focused.closest("#streams") && focused.checkVisibility()) return focused.focus();
+  const heading = document.querySelector("main > section:not([hidden]) h1");
+  if (view && heading instanceof HTMLElement) heading.focus();
+  else list.focus();
+  document.querySelector("main")?.scrollTo(0, 0);
+}
+
+/**
+ * Opens it afresh if it is open already, since it may have been replaced.
+ * @param {string} link
+ */
+function go(link) {
+  if (link === location.hash) openAndFocus();
+  else location.hash = link;
 }
 
 function create() {
   askToCreate((path) => {
-    if (path === pathInAddress()) open();
-    else location.hash = list.linkTo(path);
+    go(list.linkTo(path));
     list.refresh();
   });
 }
 
 /** @type {Record<string, (() => void) | undefined>} */
-const SHORTCUTS = { "/": () => list.filter.focus(), n: create, p: () => stream?.togglePause(), a: () => draft.focus() };
+const SHORTCUTS = {
+  "/": () => list.filter.focus(),
+  n: create,
+  p: () => view instanceof StreamView && view.togglePause(),
+  g: () => byId("place", HTMLElement).focus(),
+  s: () => byId("wanted", HTMLElement).focus(),
+  a: () => compose.box.focus(),
+};
 
 document.onkeydown = (event) => {
   const field = event.target instanceof HTMLElement && event.target.matches("input, textarea, select") ? event.target : null;
@@ -52,22 +82,13 @@ document.onkeydown = (event) => {
   shortcut();
 };
 
-window.onhashchange = () => {
-  // A message that was meant for one stream must not go to another.
-  draft.form?.reset();
-  open();
-};
+window.onhashchange = openAndFocus;
 byId("new", HTMLButtonElement).onclick = create;
-byId("reopen", HTMLButtonElement).onclick = open;
+byId("reopen", HTMLButtonElement).onclick = openAndFocus;
 offerToken(() => {
+  compose.forgetRefusals();
   list.turnTo();
   open();
 });
-setInterval(() => {
-  if (document.hidden) return;
-  list.refreshIfIdle();
-  stream?.refresh();
-}, REFRESH_MS);
-
-list.refresh();
+list.start(go);
 open();

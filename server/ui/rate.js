@@ -1,62 +1,64 @@
-// How much arrived in each second of the last minute, and its plot.
+// How fast the stream has grown in the last minute, and its plot.
+//
+// Durable data is counted from the stream's tail, so it need not be read. Ephemeral data counts only as it is read.
 
 import { byId, setText } from "./dom.js";
-import { count, number, size } from "./format.js";
+import { amount } from "./format.js";
 
-const SECONDS = 60;
-/** The figure is the mean of this many. */
-const MEAN_SECONDS = 3;
+const PLOT_MS = 60_000;
+const SAMPLE_MS = 1000;
+/** The figure is the mean of this many samples. */
+const MEAN_SAMPLES = 3;
 
 const plot = byId("plot", SVGPathElement);
 
+/** @typedef {{ from: number, to: number, grown: number }} Sample */
+/** @param {Sample} sample */
+const perSecond = ({ from, to, grown }) => (1000 * grown) / (to - from);
+
 export class Rate {
-  /** Oldest first. The last is the second that is under way. */
-  #amounts = Array.from({ length: SECONDS + 1 }, () => 0);
-  #began = performance.now();
-  #second = 0;
-  #lastMiss = -Infinity;
-  #isJson;
+  /** @type {Sample[]} Oldest first. */
+  #samples = [];
+  #sampledAt = performance.now();
+  #ephemeral = 0;
+  #head;
 
-  /** @param {boolean} isJson Whether amounts are messages, rather than bytes. */
-  constructor(isJson) {
-    this.#isJson = isJson;
+  /** @param {import("./api.js").Head} head */
+  constructor(head) {
+    this.#head = head;
   }
 
-  /** @param {number} amount */
-  add(amount) {
-    this.#advance();
-    this.#amounts[SECONDS] += amount;
+  /** @param {number} more */
+  addEphemeral(more) {
+    this.#ephemeral += more;
   }
 
-  /** Some data went by uncounted. */
-  miss() {
-    this.#advance();
-    this.#lastMiss = this.#second;
+  /** @param {import("./api.js").Head} head */
+  sample(head) {
+    const now = performance.now();
+    if (now - this.#sampledAt < SAMPLE_MS) return;
+    const grown = Math.max(head.end - this.#head.end, 0) + this.#ephemeral;
+    this.#samples = [...this.#samples.filter(({ to }) => to > now - PLOT_MS), { from: this.#sampledAt, to: now, grown }];
+    [this.#head, this.#sampledAt, this.#ephemeral] = [head, now, 0];
   }
 
-  draw() {
-    this.#advance();
-    const whole = this.#amounts.slice(0, SECONDS);
-    const peak = Math.max(...whole);
-    const recent = whole.slice(-Math.min(MEAN_SECONDS, this.#second || 1));
-    const mean = recent.reduce((sum, amount) => sum + amount) / recent.length;
-    const floor = this.#second - this.#lastMiss <= 2 * MEAN_SECONDS ? "≥ " : "";
-    setText("rate", `${floor}${this.#isJson ? count(mean < 100 ? mean : Math.round(mean), "message") : size(mean)}/s`);
-    setText("peak", `1 min peak ${this.#isJson ? number(peak) : size(peak)}`);
+  /** @param {boolean} isKnown Whether the server is answering. */
+  draw(isKnown) {
+    const recent = this.#samples.slice(-MEAN_SAMPLES);
+    const grown = recent.reduce((sum, sample) => sum + sample.grown, 0);
+    const peak = Math.max(0, ...this.#samples.map(perSecond));
+    /** @param {number} rate */
+    const inWords = (rate) => `${amount(this.#head.format, rate < 100 ? rate : Math.round(rate))}/s`;
+    const hasFigure = isKnown && recent.length > 0;
+    setText("rate", hasFigure ? inWords(perSecond({ from: recent[0].from, to: this.#sampledAt, grown })) : "–");
+    setText("peak", `1 min peak ${inWords(peak)}`);
 
     const { width = 0, height = 0 } = plot.ownerSVGElement?.viewBox.baseVal ?? {};
-    const bars = whole.map((amount, index) =>
-      amount > 0 ? `M${((index + 0.5) * width) / SECONDS} ${height}v-${Math.ceil((amount / peak) * height)}` : "",
-    );
+    /** @param {number} time */
+    const x = (time) => (width * (1 - (this.#sampledAt - time) / PLOT_MS)).toFixed(1);
+    const bars = this.#samples.filter(({ grown }) => grown > 0).map((sample) => {
+      return `M${x(sample.from)} ${height}v-${Math.ceil((perSecond(sample) / peak) * height)}H${x(sample.to)}V${height}z`;
+    });
     plot.setAttribute("d", bars.join(""));
-  }
-
-  #advance() {
-    const second = Math.floor((performance.now() - this.#began) / 1000);
-    for (let step = Math.min(second - this.#second, SECONDS + 1); step > 0; step--) {
-      this.#amounts.shift();
-      this.#amounts.push(0);
-    }
-    this.#second = second;
   }
 }

@@ -1,53 +1,42 @@
-// The open stream: its details, its messages and what can be done to it.
+// The open stream: its state, its details and what can be done to it.
 
 import * as api from "./api.js";
+import { composeFor } from "./compose.js";
 import { askToConfirm } from "./dialogs.js";
-import { byId, onSubmit, setFormError, setText } from "./dom.js";
-import { follow } from "./follow.js";
-import { duration, explain, parseHex, size } from "./format.js";
+import { byId, setText } from "./dom.js";
+import { amount, duration, size } from "./format.js";
+import { linkTo } from "./list.js";
 import { Log } from "./log.js";
 import { positionOf } from "./offsets.js";
 import { Rate } from "./rate.js";
-
-const DRAW_MS = 100;
-/** After a slow drawing, the page is left alone for this many times as long. */
-const REST_FACTOR = 5;
+import { Reader } from "./reader.js";
+import { Tools } from "./tools.js";
+import { Watch } from "./watch.js";
 
 const VIEWS = {
-  json: { formatted: "Formatted", text: "As sent" },
+  json: { formatted: "Formatted", sent: "As sent" },
   text: { text: "Text", hex: "Hex" },
   binary: { hex: "Hex", text: "Text" },
 };
-const PROMPTS = {
-  json: "A JSON message, or an array of several. Ctrl+Enter appends.",
-  text: "Text, sent as typed. Ctrl+Enter appends.",
-  binary: "Bytes, such as 00 ff 1a. Ctrl+Enter appends.",
+/** @type {Record<string, string | undefined>} */
+const NOTICES = {
+  Deleted: "You have deleted this stream.",
+  Replaced: "This stream was deleted, and another has been created at its path.",
 };
-const MISSES = {
-  earlier: "Earlier data is not shown.",
-  gap: "Gap: some messages at or after this point are no longer kept.",
-  trimmed: "Gap: retention removed data before it was read. Skipped to the tail.",
-  lag: "The stream is faster than this page can read. Skipped to the tail.",
-};
-const GONE = ["STREAM_NOT_FOUND", "STREAM_DELETED", "STALE_OFFSET"];
 
-export const draft = byId("draft", HTMLTextAreaElement);
-const form = byId("append", HTMLFormElement);
-const encoding = byId("draft-encoding", HTMLSelectElement);
+const heading = byId("path", HTMLElement);
 const view = byId("view", HTMLSelectElement);
 /** @param {string} id */
 const button = (id) => byId(id, HTMLButtonElement);
-const chosenView = () => /** @type {import("./log.js").View} */ (view.value);
+const chosenView = () => /** @type {import("./rows.js").View} */ (view.value);
 
 export class StreamView {
-  /** @type {"Connecting" | "Live" | "Reconnecting" | "Closed" | "Gone" | "Stopped"} */
-  #state = "Connecting";
-  /** @type {{ head: api.Head, log: Log, rate: Rate } | undefined} Once the server has described the stream. */
+  /** @type {{ log: Log, reader: Reader, rate: Rate } | undefined} Once the server has described the stream. */
   #contents;
-  #error = "";
-  #isPaused = false;
+  /** The user has asked for it, and has not been refused. */
+  #isDeleted = false;
   #life = new AbortController();
-  #path;
+  #watch;
   #onChanged;
 
   /**
@@ -55,19 +44,21 @@ export class StreamView {
    * @param {() => void} onChanged Called when the list of streams may be out of date.
    */
   constructor(path, onChanged) {
-    this.#path = path;
     this.#onChanged = onChanged;
-    setText("path", path);
-    setFormError(form, "");
-    onSubmit(form, () => this.#append());
+    this.#watch = new Watch(path, () => this.#hear(), this.#life.signal);
+    setText(heading, path);
     view.onchange = () => this.#contents?.log.setView(chosenView());
     button("pause").onclick = () => this.togglePause();
-    button("close").onclick = () =>
-      this.#confirm("Close", "Nothing can be appended to it ever again. It can still be read.", api.close);
+    button("close").onclick = () => this.#confirm("Close", "Nothing can be appended to it ever again. It can still be read.", api.close);
     button("delete").onclick = () =>
-      this.#confirm("Delete", "Its data is removed and its readers are cut off. This cannot be undone.", api.remove);
-    this.#follow();
-    this.#keepDrawing();
+      this.#confirm("Delete", "Its data is removed and its readers are cut off. This cannot be undone.", async (head) => {
+        this.#isDeleted = true;
+        await api.remove(head).catch((error) => {
+          this.#isDeleted = false;
+          throw error;
+        });
+      });
+    this.#draw();
   }
 
   leave() {
@@ -75,148 +66,103 @@ export class StreamView {
   }
 
   togglePause() {
-    if (button("pause").disabled) return;
-    this.#isPaused = !this.#isPaused;
-    if (!this.#isPaused) this.#contents?.log.draw(true);
+    if (button("pause").matches(":disabled")) return;
+    this.#contents?.reader.togglePause();
     this.#draw();
   }
 
-  /** Events do not say how far retention has moved the start. */
-  async refresh() {
-    const contents = this.#contents;
-    if (!contents || !["Live", "Closed"].includes(this.#state)) return;
-    try {
-      contents.head.start = (await api.head(this.#path, this.#life.signal)).start;
-    } catch (error) {
-      // A closed stream has no live reader to hear of its end.
-      if (this.#state === "Closed" && isGone(error)) this.#stop(error);
-    }
-  }
-
-  async #follow() {
-    /** @type {import("./follow.js").Listener} */
-    const listener = {
-      head: (head) => this.#describe(head),
-      batch: (batch) => {
-        const amount = this.#contents?.log.add(batch) ?? 0;
-        if (batch.isLive) this.#contents?.rate.add(amount);
-      },
-      reached: (offset) => {
-        if (this.#contents && offset > this.#contents.head.tail) this.#contents.head.tail = offset;
-        [this.#state, this.#error] = ["Live", ""];
-      },
-      missed: (cause) => {
-        this.#contents?.log.note(MISSES[cause], cause !== "earlier");
-        if (cause === "lag" || cause === "trimmed") this.#contents?.rate.miss();
-      },
-      retrying: (error) => {
-        [this.#state, this.#error] = ["Reconnecting", error instanceof api.ApiError ? explain(error) : ""];
-      },
-    };
-    try {
-      await follow(this.#path, listener, this.#life.signal);
-      this.#state = "Closed";
-      this.#contents?.log.note("The stream is closed.", false);
-      this.#onChanged();
-    } catch (error) {
-      if (!this.#life.signal.aborted) this.#stop(error);
-    }
-  }
-
-  /** @param {unknown} error */
-  #stop(error) {
-    this.#state = isGone(error) ? "Gone" : "Stopped";
-    this.#error = explain(error);
-    if (isGone(error)) {
-      this.#contents?.log.note("The stream was deleted, has expired or has been replaced.", true);
-      this.#onChanged();
-    }
+  #hear() {
+    const { head, state } = this.#watch;
+    if (head && !this.#contents) this.#open(head);
+    if (head && state === "Connected") this.#contents?.rate.sample(head);
+    this.#draw();
   }
 
   /** @param {api.Head} head */
-  #describe(head) {
-    this.#life.signal.throwIfAborted();
-    if (this.#contents) {
-      this.#contents.head = head;
-      return;
-    }
+  #open(head) {
+    const [watch, { signal }] = [/** @type {Watch & { head: api.Head }} */ (this.#watch), this.#life];
     view.replaceChildren(...Object.entries(VIEWS[head.format]).map(([value, name]) => new Option(name, value)));
-    draft.placeholder = PROMPTS[head.format];
-    encoding.hidden = head.format !== "binary";
-    const isJson = head.format === "json";
-    this.#contents = { head, log: new Log(byId("log", HTMLElement), isJson, chosenView()), rate: new Rate(isJson) };
+    const [log, rate] = [new Log(head.format === "json", chosenView()), new Rate(head)];
+    const reader = new Reader(watch, log, { onNews: () => this.#draw(), onEphemeral: (more) => rate.addEphemeral(more) }, signal);
+    this.#contents = { log, reader, rate };
+    new Tools(watch, reader, signal);
+    composeFor(head, () => this.#changed());
   }
 
-  async #append() {
-    if (!this.#contents) return;
-    const { contentType, format } = this.#contents.head;
-    const text = draft.value;
-    const body = format === "binary" && encoding.value === "hex" ? parseHex(text) : text;
-    await api.append(this.#path, body, { contentType, mode: byId("draft-mode", HTMLSelectElement).value });
-    if (draft.value === text) draft.value = "";
+  #changed() {
+    this.#watch.refresh();
     this.#onChanged();
   }
 
   /**
-   * @param {string} verb
+   * @param {"Close" | "Delete"} verb
    * @param {string} effect
-   * @param {(path: string) => Promise<void>} action
+   * @param {(stream: api.Head, reason: string) => Promise<void>} action
    */
   #confirm(verb, effect, action) {
-    askToConfirm({ verb, path: this.#path, effect }, async () => {
-      await action(this.#path);
-      this.#onChanged();
-      this.refresh();
-    });
+    const { head } = this.#watch;
+    if (!head) return;
+    askToConfirm(
+      { verb, path: head.path, effect },
+      (reason) => action(head, reason).finally(() => this.#changed()),
+      // The button that had the focus is about to be disabled.
+      () => heading.focus(),
+    );
   }
 
-  #keepDrawing() {
-    if (this.#life.signal.aborted) return;
-    const began = performance.now();
-    this.#draw();
-    const rest = Math.max(DRAW_MS, REST_FACTOR * (performance.now() - began));
-    // No frame comes while the tab is hidden.
-    setTimeout(() => requestAnimationFrame(() => this.#keepDrawing()), rest);
+  get #label() {
+    const [{ state, head }, { reader, log } = {}] = [this.#watch, this.#contents ?? {}];
+    if (state === "Gone") return this.#isDeleted ? "Deleted" : head ? "Gone" : "Not found";
+    if (state !== "Connected") return state;
+    if (head?.closed) return "Closed";
+    if (reader?.isPaused) return "Paused";
+    if (!log?.last) return "Connecting";
+    return reader?.isCurrent && !reader.error ? "Live" : log.isFollowing ? "Catching up" : "Not following";
   }
 
   #draw() {
-    const state = this.#state;
-    const isOver = ["Closed", "Gone", "Stopped"].includes(state);
-    const label = state === "Live" && this.#isPaused ? "Paused" : state;
+    const [{ state, head, error }, label, focused] = [this.#watch, this.#label, document.activeElement];
+    const isOver = ["Gone", "Replaced", "Stopped"].includes(state);
     setText("state", label);
-    byId("state", HTMLElement).className = label.toLowerCase();
-    setText("stream-error", this.#error);
-    setText("pause", this.#isPaused ? "Resume" : "Pause");
-    button("pause").disabled = isOver && !this.#isPaused;
-    button("reopen").hidden = state !== "Gone" && state !== "Stopped";
-    button("delete").disabled = state === "Gone";
-    button("close").disabled = byId("append-fields", HTMLFieldSetElement).disabled = state === "Gone" || state === "Closed";
-    byId("contents", HTMLElement).hidden = !this.#contents;
-    if (!this.#contents) return;
-
-    const { head, log, rate } = this.#contents;
-    setText("type", head.contentType);
-    setText("mode", head.mode);
-    setText("size", size(Math.max(0, positionOf(head.tail) - positionOf(head.start))));
-    setText("expires", expiry(head));
-    setText("tail", head.tail);
-    rate.draw();
-    if (!this.#isPaused) log.draw(false);
-    setText("waiting", log.backlog && `${log.backlog} since the pause`);
+    byId("state", HTMLElement).className = label.toLowerCase().replace(" ", "-");
+    setText("stream-notice", NOTICES[label] ?? "");
+    const gone = "The stream was deleted or has expired. Below is what this page last had of it.";
+    setText("stream-error", NOTICES[label] ? "" : label === "Gone" ? gone : error || (this.#contents?.reader.error ?? ""));
+    button("reopen").hidden = state !== "Replaced" && state !== "Stopped";
+    setText("reopen", state === "Replaced" ? "Open the new stream" : "Try again");
+    button("delete").disabled = byId("tools", HTMLFieldSetElement).disabled = isOver || !head;
+    button("close").disabled = byId("append-fields", HTMLFieldSetElement).disabled = isOver || !head || head.closed;
+    byId("contents", HTMLElement).hidden = !this.#contents || Boolean(NOTICES[label]);
+    if (head && this.#contents) {
+      const { reader, log, rate } = this.#contents;
+      describe(head);
+      rate.draw(state === "Connected");
+      setText("pause", reader.isPaused ? "Resume" : "Pause");
+      button("pause").disabled = head.closed && !reader.isPaused;
+      setText("newer", reader.isPaused || !log.isFollowing ? reader.newer : "");
+    }
+    const isLost = focused?.closest("#stream") && (focused.matches(":disabled") || !focused.checkVisibility());
+    if (isLost) heading.focus();
   }
 }
 
-/** @param {unknown} error */
-function isGone(error) {
-  return error instanceof api.ApiError && GONE.includes(error.code);
-}
-
 /** @param {api.Head} head */
-function expiry({ ttl, expiresAt }) {
-  if (ttl) return `after ${duration(Number(ttl))} idle`;
-  return expiresAt ? new Date(expiresAt).toLocaleString() : "never";
+function describe(head) {
+  const stored = size(positionOf(head.tail) - positionOf(head.start));
+  const facts = {
+    type: head.contentType,
+    mode: head.mode,
+    size: stored,
+    total: head.format === "json" ? amount("json", head.end) : "",
+    expires: head.ttl ? `after ${duration(Number(head.ttl))} idle` : head.expiresAt ? new Date(head.expiresAt).toLocaleString() : "never",
+    "idle-close": head.idleClose && !head.closed ? `after ${duration(Number(head.idleClose))} without an append` : "",
+    "close-reason": head.closeReason,
+    source: head.source,
+    tail: head.tail,
+  };
+  for (const [id, text] of Object.entries(facts)) {
+    setText(id, text);
+    byId(id, HTMLElement).closest("div")?.toggleAttribute("hidden", !text);
+  }
+  byId("source", HTMLAnchorElement).href = linkTo(head.source);
 }
-
-draft.onkeydown = (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-};

@@ -1,8 +1,8 @@
 // The chat example against two nodes. Each scenario has a user of its own. chat_example.rs sets the variables.
 import assert from "node:assert/strict";
-import { eventually, press, shows } from "../../tests/inspector/browser-kit.js";
+import { eventually, press, setHidden, shows } from "../../tests/inspector/browser-kit.js";
 import { startBackEnd } from "./back-end.js";
-import { browser, newProfile, openTab, pageErrors, send, setHidden, showsTurns } from "./browser-tab.js";
+import { browser, newProfile, openTab, pageErrors, send, showsTurns } from "./browser-tab.js";
 
 const { TAILWATER_URL, KEY, VICTIM_URL, VICTIM_PID } = process.env;
 const AS_OPERATOR = { authorization: `Bearer ${KEY}` };

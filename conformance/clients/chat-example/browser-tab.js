@@ -46,11 +46,3 @@ export function turnsOf(tab) {
 export function showsTurns(tab, ...expected) {
   return eventually(async () => assert.deepEqual(await turnsOf(tab), expected));
 }
-
-/** Headless tabs are always visible, so this tells the page what a browser would. */
-export function setHidden(tab, isHidden) {
-  return tab.evaluate((value) => {
-    Object.defineProperty(document, "hidden", { value, configurable: true });
-    document.dispatchEvent(new Event("visibilitychange"));
-  }, isHidden);
-}

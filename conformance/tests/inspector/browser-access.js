@@ -1,16 +1,13 @@
 // A server that wants credentials.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { JSON_TYPE, press, shows, streamAt } from "./browser-kit.js";
+import { JSON_TYPE, press, shows, streamAt, submit } from "./browser-kit.js";
 
 const { GUARDED_URL: server, KEY, TAILWATER } = process.env;
 const trusted = (path) => streamAt(server, path, JSON_TYPE, { authorization: `Bearer ${KEY}` });
 const mint = (...flags) => execFileSync(TAILWATER, ["token", ...flags], { encoding: "utf8" }).trim();
 
-async function enter(page, token) {
-  await page.fill("#token-text", token);
-  await page.keyboard.press("Enter");
-}
+const enter = (page, token) => submit(page, "#token-text", token);
 
 export async function aKeyIsAskedForKeptAndForgotten(page) {
   const stream = trusted("secret/plans");
@@ -46,6 +43,10 @@ export async function aScopedTokenIsToldWhatItLacks(page) {
   await press(page, "Delete stream");
   await shows(page, "#confirm-form .error", /^Not allowed: .*`delete` grant/);
   await press(page, "Cancel");
+  await press(page, "Count usage");
+  await shows(page, "#usage", /^Not allowed: /);
+  await page.getByRole("link", { name: "Subscriptions" }).click();
+  await shows(page, "#subscriptions-error", /^Not allowed: .*`admin` grant/);
   await page.goto(theirs.address);
   await shows(page, "#stream-error", /^Not allowed: .*`read` grant/);
   await shows(page, "#log pre, dialog", []);

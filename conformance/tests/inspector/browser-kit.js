@@ -1,12 +1,14 @@
 // What the inspector's scenarios share: a gateway, requests made beside the page, and waits.
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { readFile } from "node:fs/promises";
 import { createServer, request } from "node:http";
 import { pipeline } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 
 export const JSON_TYPE = "application/json";
 export const BINARY_TYPE = "application/octet-stream";
+export const EPHEMERAL = { "stream-durability": "ephemeral" };
 export const PATIENCE_MS = 60_000;
 const PREFIX = "/team/streams";
 
@@ -42,13 +44,15 @@ export function streamAt(server, path, contentType = JSON_TYPE, common = {}) {
     assert.ok(response.ok, `${method} ${path}: ${bytes}`);
     return bytes;
   }
+  const head = () => fetch(url, { method: "HEAD", headers: common });
   return {
     address: `${server}/ui/#/${encodePath(path)}`,
     create: (body, headers) => send("PUT", body, headers),
     append: (body, headers) => send("POST", body, headers),
     remove: () => send("DELETE"),
     read: () => send("GET"),
-    head: () => fetch(url, { method: "HEAD", headers: common }),
+    head,
+    tail: async () => (await head()).headers.get("stream-next-offset"),
   };
 }
 
@@ -79,4 +83,57 @@ export async function visit(page, stream) {
   await page.goto(stream.address);
   await shows(page, "#path", decodeURIComponent(stream.address.split("#/")[1]));
   await shows(page, "#state", "Live");
+}
+
+export const range = (from, to) => Array.from({ length: to - from }, (_, index) => from + index);
+
+export async function submit(page, field, text) {
+  await page.fill(field, text);
+  await page.keyboard.press("Enter");
+}
+
+/** The number of the message at the top of the log's box. */
+export function topRow(page) {
+  return page.$eval("#log", (log) => {
+    const rows = [...log.querySelectorAll(".message")];
+    return rows.find((row) => row.getBoundingClientRect().bottom > log.getBoundingClientRect().top + 2)?.children[0].textContent;
+  });
+}
+
+/** Scrolls the log to its top again and again, until `isDone`. */
+export async function scrollBackUntil(page, isDone) {
+  for (const deadline = Date.now() + PATIENCE_MS; !(await isDone()); await sleep(25)) {
+    assert.ok(Date.now() < deadline, "scrolling back did not get there");
+    await page.$eval("#log", (log) => (log.scrollTop = 0));
+  }
+}
+
+/** Keeps the requests that match from reaching the server, until they are released. */
+export async function hold(page, matches) {
+  const held = {};
+  let reach;
+  held.reached = new Promise((resolve) => (reach = resolve));
+  const released = new Promise((resolve) => (held.release = resolve));
+  await page.route("**/v1/**", async (route, request) => {
+    if (matches(request)) {
+      reach();
+      await released;
+    }
+    await route.fallback();
+  });
+  return held;
+}
+
+/** Presses a button, and gives the name and the text of the file that it saves. */
+export async function download(page, button) {
+  const [file] = await Promise.all([page.waitForEvent("download"), press(page, button)]);
+  return [file.suggestedFilename(), await readFile(await file.path(), "utf8")];
+}
+
+/** Headless tabs are always visible, so this tells the page what a browser would. */
+export function setHidden(tab, isHidden) {
+  return tab.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, isHidden);
 }

@@ -1,26 +1,71 @@
-// Following streams. The server ends each response after a second, so the page also keeps changing nodes.
+// Following streams, through two nodes in turn.
 import assert from "node:assert/strict";
-import { eventually, press, shows, startGateway, streamAt, visit } from "./browser-kit.js";
+import { EPHEMERAL, eventually, press, range, shows, startGateway, streamAt, submit, topRow, visit } from "./browser-kit.js";
 
 const server = process.env.OPEN_URL;
-const EPHEMERAL = { "stream-durability": "ephemeral" };
 
 export async function aPauseHoldsTheViewAndLosesNothing(page) {
   const stream = streamAt(server, "live/pause");
   await stream.create("0");
   await visit(page, stream);
   await stream.append("1", EPHEMERAL);
-  await shows(page, "#log li:last-child", /1ephemeral · 1 B$/);
+  await shows(page, ".message:last-child", "1ephemeral · 1 B");
   await press(page, "Pause");
   await stream.append("[2,3]");
-  await shows(page, "#waiting", "2 messages since the pause");
+  await shows(page, "#newer", "2 messages after these");
   await shows(page, "#log pre", ["0", "1"]);
-  await shows(page, "#peak", /peak [23]$/);
-  assert.match(await page.getAttribute("#plot", "d"), /v-48/);
+  await eventually(async () => assert.match(await page.getAttribute("#plot", "d"), /v-48/));
   await stream.append("4", { "stream-closed": "true" });
   await shows(page, "#state", "Closed");
   await press(page, "Resume");
-  await shows(page, "#log :is(pre, .note)", ["0", "1", "2", "3", "4", "The stream is closed."]);
+  await shows(page, "#log :is(pre, #below)", ["0", "1", "2", "3", "4", "The stream is closed."]);
+  await shows(page, "#log .number:not(:empty)", ["#0", "#1", "#2", "#3"]);
+}
+
+export async function tokensFlowAsTextAndAPauseLosesNone(page) {
+  const stream = streamAt(server, "live/tokens", "text/plain");
+  const tokens = range(0, 306).map((n) => `t${n} `);
+  await stream.create();
+  await visit(page, stream);
+  for (const n of range(0, 6)) {
+    await stream.append(tokens[n]);
+    await shows(page, "#rows", tokens.slice(0, n + 1).join(""));
+  }
+  const lines = await page.$$eval("#rows > *", (pieces) => pieces.map((piece) => piece.getBoundingClientRect().top));
+  assert.equal(new Set(lines).size, 1);
+
+  await press(page, "Pause");
+  // Ten seconds' worth, at 30 a second.
+  for (const [index, token] of tokens.slice(6).entries()) await stream.append(token, index % 10 === 0 ? EPHEMERAL : {});
+  await shows(page, "#tail", await stream.tail());
+  await shows(page, "#rows", tokens.slice(0, 6).join(""));
+  await press(page, "Resume");
+  await shows(page, "#rows", tokens.join(""));
+}
+
+export async function whatIsScrolledToStaysPut(page) {
+  const stream = streamAt(server, "live/put");
+  await stream.create(JSON.stringify(range(0, 200)));
+  await visit(page, stream);
+  await page.hover("#log");
+  await page.mouse.wheel(0, -300);
+  await eventually(async () => assert.ok(await page.$eval("#log", (log) => log.scrollHeight - log.scrollTop - log.clientHeight > 295)));
+  const place = await topRow(page);
+  await stream.append(JSON.stringify(range(200, 210)));
+  await shows(page, ".message:last-child .number", "#209");
+  assert.equal(await topRow(page), place);
+  // Far more than the page keeps.
+  await stream.append(JSON.stringify(range(210, 5000)));
+  await shows(page, "#state", "Not following");
+  assert.equal(await topRow(page), place);
+
+  const text = streamAt(server, "live/put-text", "text/plain");
+  await text.create(range(0, 200).join("\n"));
+  await visit(page, text);
+  await page.$eval("#log", (log) => (log.scrollTop = 1000));
+  await text.append("\nmore".repeat(100));
+  await shows(page, "#rows", /more$/);
+  assert.equal(await page.$eval("#log", (log) => log.scrollTop), 1000);
 }
 
 export async function splitCharactersAreJoinedAndADeletionIsShown(page) {
@@ -31,15 +76,11 @@ export async function splitCharactersAreJoinedAndADeletionIsShown(page) {
   await stream.append(bytes.subarray(2, 3));
   await shows(page, "#size", "3 B");
   await stream.append(bytes.subarray(3));
-  const text = async () => (await page.locator("#log pre").allTextContents()).join("");
-  await eventually(async () => assert.equal(await text(), "a🌊b"));
+  await shows(page, "#rows", "a🌊b");
 
   await stream.remove();
   await shows(page, "#state", "Gone");
-  assert.equal(await text(), "a🌊b");
-  await stream.create("again");
-  await press(page, "Reload");
-  await shows(page, "#log pre", ["again"]);
+  await shows(page, "#rows", "a🌊b");
 }
 
 export async function underAGatewayItResumesAfterAnOutageAndShowsTheGap(page) {
@@ -58,11 +99,23 @@ export async function underAGatewayItResumesAfterAnOutageAndShowsTheGap(page) {
   });
   await stream.append('"after"');
   gateway.isDown = false;
-  await shows(page, "#log li:last-child pre", '"after"');
+  await shows(page, ".message:last-child pre", '"after"');
   await shows(page, "#log .warning", /^Gap/);
   await shows(page, "#state", "Live");
   const messages = await page.locator("#log pre").allTextContents();
   assert.deepEqual(messages.filter((text) => !text.includes("filler")), ['"before"', '"after"']);
+}
+
+export async function aTrimDuringAPauseIsToldOf(page) {
+  const stream = streamAt(server, "live/trim");
+  await stream.create("0");
+  await visit(page, stream);
+  await press(page, "Pause");
+  await stream.append("1");
+  await stream.append("2", { "stream-trim-before": "now" });
+  await shows(page, "#above", "Some of this has since been trimmed.");
+  await press(page, "Resume");
+  await shows(page, "#log :is(.note, .number)", ["Earlier data has been trimmed.", "Gap: data was trimmed before this page had read it.", "#2"]);
 }
 
 export async function aFastStreamFillsNeitherThePageNorMemory(page) {
@@ -75,15 +128,14 @@ export async function aFastStreamFillsNeitherThePageNorMemory(page) {
     const { usedSize, backingStorageSize = 0 } = await devtools.send("Runtime.getHeapUsage");
     return usedSize + backingStorageSize;
   }
-  const batch = JSON.stringify(Array.from({ length: 5000 }, (_, n) => ({ n, padding: "x".repeat(180) })));
+  const batch = JSON.stringify(range(0, 5000).map((n) => ({ n, padding: "x".repeat(180) })));
   const before = await memory();
-  const reachesTail = async () => shows(page, "#tail", (await stream.head()).headers.get("stream-next-offset"));
 
   /** Sends 8 MB, then waits until the page has been told of the tail. */
   async function flood() {
     for (let round = 0; round < 8; round++) await stream.append(batch);
-    await reachesTail();
-    assert.ok((await page.locator("#log li").count()) <= 201);
+    await shows(page, "#tail", await stream.tail());
+    assert.ok((await page.locator(".message").count()) <= 700);
     // The page may still be reading, and what is on its way counts too.
     await eventually(async () => {
       const growth = (await memory()) - before;
@@ -91,34 +143,15 @@ export async function aFastStreamFillsNeitherThePageNorMemory(page) {
     });
   }
   await flood();
-  await Promise.all([flood(), press(page, "Pause")]);
+  await shows(page, ".message:last-child .number", "#39999");
+  await press(page, "Pause");
   await shows(page, "#state", "Paused");
-  const held = await page.textContent("#log");
   await flood();
   await stream.append('"last"');
-  await reachesTail();
-  await shows(page, "#waiting", /^[\d,]+ messages since the pause$/);
-  assert.equal(await page.textContent("#log"), held);
+  await shows(page, "#newer", "40,001 messages after these");
+  await shows(page, ".message:last-child .number", "#39999");
   await press(page, "Resume");
-  await shows(page, "#log li:last-child pre", '"last"');
-  await shows(page, "#log .note", /messages passed without being shown/);
-}
-
-export async function aReaderThatFallsBehindSkipsToTheTail(page) {
-  const stream = streamAt(server, "live/behind", "text/plain");
-  await stream.create();
-  await visit(page, stream);
-  // To this page, each event now seems to take seconds.
-  await page.evaluate(() => {
-    let now = performance.now();
-    performance.now = () => (now += 4000);
-    const later = setTimeout;
-    window.setTimeout = (callback, ms) => later(callback, Math.min(ms, 100));
-  });
-  await stream.append("line\n".repeat(400_000));
-  await shows(page, "#log .warning", /faster than this page can read/);
-  await eventually(async () => {
-    await stream.append("fresh");
-    assert.match(await page.textContent("#log li:last-child"), /fresh/);
-  });
+  await shows(page, ".message:last-child :is(.number, pre)", ["#80000", '"last"']);
+  await submit(page, "#place", "40000");
+  await shows(page, ".target pre", /"n": 0,/);
 }

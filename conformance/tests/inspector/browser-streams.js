@@ -1,6 +1,6 @@
 // Browsing, showing and changing streams.
 import assert from "node:assert/strict";
-import { BINARY_TYPE, eventually, press, shows, streamAt, visit } from "./browser-kit.js";
+import { eventually, press, shows, streamAt, submit, visit } from "./browser-kit.js";
 
 const server = process.env.OPEN_URL;
 
@@ -38,7 +38,7 @@ export async function theListIsFilteredPagedAndWorkedByKeyboard(page) {
 export async function jsonIsFormattedWithItsDigitsKept(page) {
   const stream = streamAt(server, "json");
   const nested = String.raw`{"id":9007199254740993,"in":{"price":1.10,"e":[]},"s":"a,]\"\\é\u00e9"}`;
-  await stream.create(`[${[...Array(60).keys()]},${nested},[1E400, -0]]`, { "stream-ttl": "7200" });
+  await stream.create(`[${[...Array(48).keys()]},${nested},[1E400, -0]]`, { "stream-ttl": "7200" });
   await visit(page, stream);
   const formatted = String.raw`{
   "id": 9007199254740993,
@@ -48,15 +48,12 @@ export async function jsonIsFormattedWithItsDigitsKept(page) {
   },
   "s": "a,]\"\\é\u00e9"
 }`;
-  const numbers = [...Array(60).keys()].slice(-48).map(String);
+  const numbers = [...Array(48).keys()].map(String);
   await shows(page, "#log pre", [...numbers, formatted, "[1E400, -0]"]);
   await page.selectOption("#view", "As sent");
   await shows(page, "#log pre", [...numbers, nested, "[1E400, -0]"]);
-  const tail = (await stream.head()).headers.get("stream-next-offset");
-  await shows(page, ".summary dd", ["application/json", "durable", `${Number(tail.split("_")[0])} B`, "after 2 hours idle", tail]);
-
-  await stream.append(JSON.stringify({ long: "x".repeat(1 << 20) }));
-  await shows(page, "#log li:last-child p", "Only the first 32 KiB are shown.");
+  const tail = await stream.tail();
+  await shows(page, ".summary dd", ["application/json", "durable", `${Number(tail.split("_")[0])} B`, "50 messages", "after 2 hours idle", tail]);
 }
 
 export async function namesAndContentsStayText(page) {
@@ -70,44 +67,33 @@ export async function namesAndContentsStayText(page) {
   await page.click("#streams a");
   await page.reload();
   await shows(page, "#path", path);
-  await shows(page, "#log pre", [`${markup}\r\n`]);
+  await shows(page, "#rows", `${markup}\r\n`);
   await press(page, "Delete…");
   await shows(page, "#confirm-path", path);
   assert.equal(await page.locator("img[src=x]").count(), 0);
   await press(page, "Delete stream");
-  await shows(page, "#state", "Gone");
+  await shows(page, "#state", "Deleted");
   assert.equal((await stream.head()).status, 404);
 }
 
-export async function onlyTheEndOfOtherDataIsRead(page) {
-  const source = streamAt(server, "bytes/source", BINARY_TYPE);
-  await source.create(Buffer.concat([Buffer.alloc(1 << 20), Buffer.from("\0\xff\r\nend", "latin1")]));
-  await source.append("~", { "stream-durability": "ephemeral" });
-  const fork = streamAt(server, "bytes/fork", BINARY_TYPE);
-  await fork.create(undefined, { "stream-forked-from": "/v1/stream/bytes/source" });
-  const starts = [];
-  page.on("request", (request) => request.url().includes("live=sse") && starts.push(new URL(request.url()).searchParams.get("offset")));
-
-  await visit(page, fork);
-  await shows(page, "#log pre", /^000ff007 {2}00 [^]*\n000ffff7 {2}00 .* 00 ff 0d 0a 65 6e 64 {2}\|\.{13}end\|$/);
-  await visit(page, source);
-  await shows(page, "#log .note", ["Earlier data is not shown."]);
-  await page.fill("#draft", "0g");
+export async function linesOfJsonOpenAsText(page) {
+  const stream = streamAt(server, "lines", "application/x-ndjson");
+  await stream.create('{"a":1}\n');
+  await visit(page, stream);
+  await page.fill("#draft", '{"b":2}');
   await press(page, "Append");
-  await shows(page, "#append .error", /^Hex is pairs/);
-  const hiddenPixels = () => page.$eval("#log", (log) => log.scrollHeight - log.scrollTop - log.clientHeight);
-  await eventually(async () => assert.ok((await hiddenPixels()) < 2, "the error has pushed the end out of view"));
-  await page.fill("#draft", "00 C3a9");
-  await press(page, "Append");
-  await shows(page, "#log li:last-child pre", /^00100007 {2}00 c3 a9 +\|\.\.\.\|$/);
-  assert.ok(starts.every((offset) => Number(offset.split("_")[0]) > 1_000_000), String(starts));
+  await shows(page, "#rows", '{"a":1}\n{"b":2}\n');
+}
 
-  // The place that is wanted has neither the first history token nor the last.
-  await fork.append(Buffer.alloc(8192));
-  const second = streamAt(server, "bytes/second", BINARY_TYPE);
-  await second.create("own", { "stream-forked-from": "/v1/stream/bytes/fork" });
-  await visit(page, second);
-  await shows(page, "#log pre", /6f 77 6e +\|own\|$/);
+export async function aLeadingSlashIsNamed(page) {
+  const named = /^A path has no leading slash/;
+  await page.goto(`${server}/ui/`);
+  await submit(page, "#filter", "/chat/42");
+  await shows(page, "#list-empty", named);
+  await shows(page, "#stream-error", named);
+  await press(page, "New stream");
+  await submit(page, "#create-path", "/chat/42");
+  await shows(page, "#create-form .error", named);
 }
 
 export async function streamsAreCreatedClosedAndDeletedOnlyWhenConfirmed(page) {
@@ -145,7 +131,7 @@ export async function streamsAreCreatedClosedAndDeletedOnlyWhenConfirmed(page) {
   assert.ok(await page.isDisabled("#draft"));
   await press(page, "Delete…");
   await press(page, "Delete stream");
-  await shows(page, "#state", "Gone");
+  await shows(page, "#state", "Deleted");
   assert.equal((await stream.head()).status, 404);
 }
 

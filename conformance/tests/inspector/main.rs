@@ -8,8 +8,6 @@ const KEY: &str = "a-service-key-for-the-inspector";
 const SECRET: &str = "a-secret-of-more-than-thirty-two-bytes";
 
 const OPEN: &str = r#"
-sse_max_age = "1s"
-
 [[streams.rules]]
 glob = "brief/**"
 window = { max_bytes = "1KiB" }
@@ -18,9 +16,11 @@ window = { max_bytes = "1KiB" }
 #[tokio::test]
 async fn works_in_chromium() {
     let guarded = Node::builder().flag("--api-key", KEY).flag("--jwt-secret", SECRET);
-    let (open, guarded) = tokio::join!(Deployment::with_config(Setup::Cluster, OPEN), guarded.start());
+    let (open, guarded, lone) =
+        tokio::join!(Deployment::with_config(Setup::Cluster, OPEN), guarded.start(), Node::builder().start());
     let mut script = javascript("tests/inspector/browser.js");
     script.env("OPEN_URL", open.url()).env("GUARDED_URL", guarded.url()).env("KEY", KEY);
+    script.env("LONE_URL", lone.url()).env("LONE_PID", lone.pid().to_string());
     script.env("TAILWATER", tailwater().get_program()).env("TAILWATER_JWT_SECRET", SECRET);
     let report = output_of(script).await;
     assert!(report.ends_with("all passed\n"), "{report}");
@@ -43,11 +43,24 @@ async fn every_file_is_served_under_a_strict_policy_without_a_credential() {
 }
 
 #[tokio::test]
+async fn the_first_line_and_the_root_lead_to_it() {
+    let node = Node::builder().flag("--api-key", KEY).start().await;
+    assert!(
+        node.stdout().ends_with(&format!("the inspector is at {}/ui\n", node.url())),
+        "{}",
+        node.stdout()
+    );
+    let root = node.get("/").await.expect(307).expect_header("location", "ui/");
+    assert!(root.text().contains("the inspector at /ui"), "{}", root.text());
+}
+
+#[tokio::test]
 async fn a_flag_a_variable_or_a_key_turns_it_off() {
     let node = Node::builder;
     for off in [node().arg("--no-ui"), node().env("TAILWATER_NO_UI", "true"), node().config("no_ui = true")] {
         let node = off.start().await;
-        for route in ["/ui", "/ui/", "/ui/main.js"] {
+        assert!(!node.stdout().contains("inspector"), "{}", node.stdout());
+        for route in ["/", "/ui", "/ui/", "/ui/main.js"] {
             node.get(route).await.expect_error(404, "NOT_FOUND");
         }
         node.get("/v1/streams").await.expect(200);

@@ -14,11 +14,13 @@ pub(super) async fn serve(flags: ServeFlags) -> Outcome {
     let _logs = telemetry::start_logging(&config);
     fit_open_files(&mut config);
     let (mut signals, mut hangups) = (Signals::new()?, hangups()?);
+    let has_ui = !config.no_ui;
     let server = tokio::select! {
         server = Server::start(config) => server?,
         () = signals.next() => return Ok(()),
     };
-    print(format_args!("tailwater is listening on {} (store: {})", server.url(), server.store()));
+    let inspector = if has_ui { format!("; the inspector is at {}/ui", server.url()) } else { String::new() };
+    print(format_args!("tailwater is listening on {} (store: {}){inspector}", server.url(), server.store()));
 
     let reloads = async {
         while hangups.next().await.is_some() {
