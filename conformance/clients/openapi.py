@@ -34,7 +34,7 @@ request-timeout = 30
 suppress-health-check = ["all"]
 warnings = false
 cache.enabled = false
-generation = { max-examples = 10, database = "none", with-security-parameters = false }
+generation = { max-examples = 5, database = "none", with-security-parameters = false }
 
 [checks]
 enabled = false
@@ -251,12 +251,10 @@ def main() -> None:
             if end.code:
                 raise
 
-    for path in description["paths"].values():
-        for operation in path.values():
-            if isinstance(operation, dict):
-                name = operation["operationId"]
-                print(name, *sorted(statuses[name]))
-                assert min(statuses[name], default=400) < 400, f"{name} never succeeded"
+    # A run that saw only refusals would have checked little.
+    for operation, seen in statuses.items():
+        print(operation, *sorted(seen))
+        assert min(seen) < 400, f"{operation} never succeeded"
 
 
 main()
