@@ -251,7 +251,14 @@ def main() -> None:
             if end.code:
                 raise
 
-    # A run that saw only refusals would have checked little.
+    # A run that skipped an operation, or saw only refusals, would have checked little.
+    described = {
+        operation["operationId"]
+        for path in description["paths"].values()
+        for operation in path.values()
+        if "operationId" in operation
+    }
+    assert statuses.keys() == described, described - statuses.keys()
     for operation, seen in statuses.items():
         print(operation, *sorted(seen))
         assert min(seen) < 400, f"{operation} never succeeded"

@@ -5,7 +5,7 @@ import { byId, setFormError } from "./dom.js";
 import { explain, parseHex } from "./format.js";
 import * as session from "./session.js";
 
-/** @typedef {{ text: string, encoding: string, mode: string, error: string, isSending: boolean }} Draft */
+/** @typedef {{ text: string, encoding: string, mode: string, error: string, streamId: string, isSending: boolean }} Draft */
 
 const PROMPTS = {
   json: "A JSON message, or an array of several. Ctrl+Enter appends.",
@@ -42,8 +42,10 @@ export function forgetRefusals() {
  */
 export function composeFor(stream, onAppended) {
   const [key, isLines] = [`draft ${stream.path}`, api.isLinesOfJson(stream.contentType)];
-  const draft = drafts.get(key) ?? { text: session.recall(key), encoding: "hex", mode: "", error: "", isSending: false };
+  const draft = drafts.get(key) ?? { text: session.recall(key), encoding: "hex", mode: "", error: "", streamId: "", isSending: false };
   drafts.set(key, (shown = draft));
+  // The text suits a stream that has been created again, but the old one's refusal does not.
+  if (draft.streamId !== stream.id) Object.assign(draft, { error: "", streamId: stream.id });
   box.placeholder = PROMPTS[isLines ? "lines" : stream.format];
   encoding.hidden = stream.format !== "binary";
   show(draft);

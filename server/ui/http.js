@@ -10,6 +10,11 @@ import * as session from "./session.js";
 /** Relative to the page, so that it holds under a gateway's prefix. */
 export const ROOT = new URL("../v1/", document.baseURI);
 const WAIT_MS = 30_000;
+const RATE_LIMIT_MEMORY_MS = 60_000;
+
+let limitedAt = -Infinity;
+/** Whether the server has lately refused a request for its rate. */
+export const isRateLimited = () => performance.now() - limitedAt < RATE_LIMIT_MEMORY_MS;
 
 export class ApiError extends Error {
   /**
@@ -71,6 +76,7 @@ export async function send(address, options, token) {
     throw new ApiError(0, "", `the server did not answer${isWrite(options) ? ", so this may or may not have been done" : ""}`);
   };
   const response = await fetch(request).catch(noAnswer);
+  if (response.status === 429) limitedAt = performance.now();
   if (!response.ok) {
     const error = (await response.json().catch(() => null))?.error;
     options.signal?.throwIfAborted();

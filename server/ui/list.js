@@ -113,7 +113,8 @@ export function start(go) {
     if (event.isComposing || !["ArrowDown", "Enter"].includes(event.key)) return;
     event.preventDefault();
     await turnTo();
-    const first = list.querySelector("a");
+    // If the listing has failed, the rows are those of an earlier filter.
+    const first = [...rows].find(([path]) => path.startsWith(filter.value))?.[1].querySelector("a");
     if (event.key === "ArrowDown") first?.focus();
     // With no match, the server says why the path cannot be read.
     else if (first || filter.value) go(first?.hash ?? linkTo(filter.value));

@@ -6,7 +6,10 @@ import { LEAD_BYTES, decode, rowsOf } from "./rows.js";
 /**
  * @typedef {import("./api.js").Page} Page
  * @typedef {{ page: Page, notice: string, lead: Uint8Array | undefined, rows: HTMLElement[] }} Shown
- * @typedef {{ index: number, length: number }} Target A page's nth message, or some of its bytes.
+ * @typedef {object} Target A page's nth message, or some of its bytes.
+ * @property {number} index
+ * @property {number} length
+ * @property {Uint8Array} [prefix] What the page must begin with. Ephemeral data that has expired would shift the index.
  */
 
 const MOST = { json: { rows: 600, bytes: 2 << 20 }, other: { rows: 1500, bytes: 128 << 10 } };
@@ -19,6 +22,8 @@ const list = byId("rows", HTMLElement);
 export class Log {
   /** It stays at the end as more arrives. */
   isFollowing = true;
+  /** Its last page ends where the stream does. */
+  hasTail = false;
   /** @type {Shown[]} */
   #shown = [];
   /** Where it was scrolled to after the last change, to tell the reader's scrolling from its own. */
@@ -65,13 +70,11 @@ export class Log {
     return box.scrollHeight - box.scrollTop - box.clientHeight;
   }
 
-  /**
-   * Scrolling up stops the following, and scrolling to the very end of the stream starts it again.
-   * @param {boolean} hasTail
-   */
-  noteScrolling(hasTail) {
-    if (this.#hiddenBelow < 2) this.isFollowing ||= hasTail;
-    else if (box.scrollTop < this.#top) this.isFollowing = false;
+  /** Scrolling up stops the following, and scrolling down to the very end of the stream starts it again. */
+  noteScrolling() {
+    const isAtBottom = this.#hiddenBelow < 2;
+    if (box.scrollTop > this.#top && isAtBottom && this.hasTail) this.isFollowing = true;
+    else if (box.scrollTop < this.#top && !isAtBottom) this.isFollowing = false;
     this.#settle();
   }
 
@@ -95,24 +98,27 @@ export class Log {
    * @param {string} notice
    */
   append(page, notice) {
-    this.noteScrolling(false);
+    this.noteScrolling();
     const previous = this.#shown[this.#shown.length - 1];
     if (page.nextOffset === previous.page.nextOffset && !notice) return;
-    const shown = this.#draw(page, notice, notice ? undefined : leadAfter(previous));
+    const shown = this.#draw(page, notice, leadAfter(previous));
     this.#shown.push(shown);
     list.append(...shown.rows);
     this.#settle();
     this.#changeAbove(() => this.#dropFarPages(0));
   }
 
-  /** @param {Page} page */
-  prepend(page) {
+  /**
+   * @param {Page} page
+   * @param {string} notice
+   */
+  prepend(page, notice) {
     this.#changeAbove(() => {
-      const [shown, next] = [this.#draw(page, "", undefined), this.#shown[0]];
+      const [shown, next] = [this.#draw(page, notice, undefined), this.#shown[0]];
       // A character may begin in the new page and end in the next.
-      const piece = next.rows[0];
+      const piece = next.rows[next.notice ? 1 : 0];
       next.lead = leadAfter(shown);
-      if (this.#view === "text" && piece && !next.notice) setText(piece, decode(next.page.bytes, next.lead));
+      if (this.#view === "text" && piece) setText(piece, decode(next.page.bytes, next.lead));
       this.#shown.unshift(shown);
       list.prepend(...shown.rows);
     });
@@ -192,7 +198,7 @@ export class Log {
    * @param {() => void} change
    */
   #changeAbove(change) {
-    this.noteScrolling(false);
+    this.noteScrolling();
     const end = () => list.getBoundingClientRect().bottom;
     const before = end();
     change();

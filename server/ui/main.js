@@ -35,14 +35,18 @@ function open() {
   list.select(path);
 }
 
+function focusView() {
+  const heading = document.querySelector("main > section:not([hidden]) h1");
+  if (view && heading instanceof HTMLElement) heading.focus();
+  else list.focus();
+}
+
 /** Moves the focus to what has opened, unless the user is working through a list that is still in view. */
 function openAndFocus() {
   const focused = document.activeElement;
   open();
   if (focused instanceof HTMLElement && focused.closest("#streams") && focused.checkVisibility()) return focused.focus();
-  const heading = document.querySelector("main > section:not([hidden]) h1");
-  if (view && heading instanceof HTMLElement) heading.focus();
-  else list.focus();
+  focusView();
   document.querySelector("main")?.scrollTo(0, 0);
 }
 
@@ -82,6 +86,8 @@ document.onkeydown = (event) => {
   shortcut();
 };
 
+// A dialog gives the focus back to the button that opened it, which by then may be disabled or gone.
+document.addEventListener("close", () => document.activeElement?.matches("body, dialog:not([open]) *") && focusView(), true);
 window.onhashchange = openAndFocus;
 byId("new", HTMLButtonElement).onclick = create;
 byId("reopen", HTMLButtonElement).onclick = openAndFocus;

@@ -8,7 +8,8 @@
 export const positionOf = (offset) => (offset === "-1" ? 0 : Number(offset.split("_")[0]));
 
 /**
- * Whether any ephemeral message was appended before an offset.
- * @param {string} offset
+ * Whether any ephemeral message was appended between two offsets.
+ * @param {string} from
+ * @param {string} to
  */
-export const followsEphemeral = (offset) => Number(offset.split("_")[1]) > 0;
+export const spansEphemeral = (from, to) => Number(from.split("_")[1] ?? 0) < Number(to.split("_")[1] ?? 0);

@@ -8,6 +8,7 @@ import { separators } from "./json.js";
 export const PAGE_MESSAGES = 50;
 export const PAGE_BYTES = { json: 256 << 10, text: 16 << 10, binary: 4 << 10 };
 const SCAN_BYTES = 1 << 20;
+const SKIM_BYTES = 4 << 20;
 const RATE_LIMIT_WAIT_MS = 1000;
 
 /**
@@ -43,6 +44,20 @@ export function messagesOf({ bytes, first, commits }) {
     const [at, time] = [cut + 1, commits[commit]?.time];
     return { bytes: bytes.subarray(at, cuts[index + 1]), at, number: isEphemeral ? undefined : number++, time };
   });
+}
+
+/**
+ * An offset about one small page before the tail. The server can count back only over durable data, so this reads
+ * forwards twice: once to count, and once to stop short.
+ * @param {api.Head} stream
+ * @param {string} offset
+ * @param {AbortSignal} signal
+ */
+export async function skim(stream, offset, signal) {
+  const all = await api.read(stream, { offset, "max-bytes": SKIM_BYTES }, signal);
+  const [limit, extra] =
+    stream.format === "json" ? ["limit", messagesOf(all).length - PAGE_MESSAGES] : ["max-bytes", all.bytes.length - PAGE_BYTES[stream.format]];
+  return extra > 0 ? (await api.read(stream, { offset, [limit]: extra }, signal)).nextOffset : offset;
 }
 
 /**

@@ -3,6 +3,11 @@
 // The inspector polls, and never holds a connection as SSE or a long-poll would. Over HTTP/1.1 a browser has six
 // connections to a host for all its tabs, and a held one does not tell a quiet stream from a frozen server.
 
+import { isRateLimited } from "./http.js";
+
+/** Under a rate limit, the page may be using up what a writer with the same credential needs. */
+const LIMITED_REST_MS = 1000;
+
 export class Poller {
   #isWanted = false;
   #stopWaiting = () => {};
@@ -36,7 +41,7 @@ export class Poller {
       let timer = 0;
       await new Promise((resolve) => {
         this.#stopWaiting = () => resolve(undefined);
-        if (rest < Infinity) timer = window.setTimeout(resolve, rest);
+        if (rest < Infinity) timer = window.setTimeout(resolve, Math.max(rest, isRateLimited() ? LIMITED_REST_MS : 0));
       });
       clearTimeout(timer);
     }

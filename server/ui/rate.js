@@ -21,6 +21,7 @@ export class Rate {
   #samples = [];
   #sampledAt = performance.now();
   #ephemeral = 0;
+  #missedAt = -Infinity;
   #head;
 
   /** @param {import("./api.js").Head} head */
@@ -42,15 +43,20 @@ export class Rate {
     [this.#head, this.#sampledAt, this.#ephemeral] = [head, now, 0];
   }
 
-  /** @param {boolean} isKnown Whether the server is answering. */
-  draw(isKnown) {
+  /**
+   * @param {boolean} isKnown Whether the server is answering.
+   * @param {boolean} isWhole Whether all ephemeral data is being counted.
+   */
+  draw(isKnown, isWhole) {
+    if (!isWhole) this.#missedAt = performance.now();
     const recent = this.#samples.slice(-MEAN_SAMPLES);
     const grown = recent.reduce((sum, sample) => sum + sample.grown, 0);
     const peak = Math.max(0, ...this.#samples.map(perSecond));
     /** @param {number} rate */
     const inWords = (rate) => `${amount(this.#head.format, rate < 100 ? rate : Math.round(rate))}/s`;
     const hasFigure = isKnown && recent.length > 0;
-    setText("rate", hasFigure ? inWords(perSecond({ from: recent[0].from, to: this.#sampledAt, grown })) : "–");
+    const floor = hasFigure && this.#missedAt > recent[0].from ? "≥ " : "";
+    setText("rate", hasFigure ? floor + inWords(perSecond({ from: recent[0].from, to: this.#sampledAt, grown })) : "–");
     setText("peak", `1 min peak ${inWords(peak)}`);
 
     const { width = 0, height = 0 } = plot.ownerSVGElement?.viewBox.baseVal ?? {};

@@ -24,15 +24,16 @@ export const LEAD_BYTES = 3;
 export function rowsOf(page, view, lead) {
   if (view === "formatted" || view === "sent") return messagesOf(page).map((message) => messageRow(message, view));
   if (page.bytes.length === 0) return [];
-  const time = page.commits[0]?.time;
+  // Only the first commit's time is known, since a page of tokens can hold thousands.
+  const [time, isOneCommit] = [page.commits[0]?.time, page.commits[0]?.length === page.bytes.length];
   const ephemeral = page.ephemeralBytes === page.bytes.length ? "ephemeral" : page.ephemeralBytes > 0 ? "partly ephemeral" : "";
   if (view === "hex") {
     // Ephemeral bytes have no place among the durable ones, so such a block counts from its own start.
     const dump = make("pre", "hex", hexDump(page.bytes, ephemeral ? 0 : page.first));
-    return [make("div", "message bytes", dump, facts(time, ephemeral, page.bytes.length))];
+    return [make("div", "message bytes", dump, facts(time, ephemeral, page.bytes.length, !isOneCommit))];
   }
   const piece = make("span", "", decode(page.bytes, lead ?? (page.first > 0 ? undefined : new Uint8Array())));
-  piece.title = [`From byte ${number(page.first)}`, time && `committed ${clockTime(time)}`, ephemeral].filter(Boolean).join(", ");
+  piece.title = [`From byte ${number(page.first)}`, time && `committed ${isOneCommit ? "at" : "from"} ${clockTime(time)}`, ephemeral].filter(Boolean).join(", ");
   return [piece];
 }
 
@@ -52,10 +53,12 @@ export function decode(bytes, lead) {
  * @param {string | undefined} time
  * @param {string} remark
  * @param {number} bytes
+ * @param {boolean} isFirstTime Later bytes may have been committed later.
  */
-function facts(time, remark, bytes) {
-  const line = make("span", "hint facts", [time && clockTime(time), remark, size(bytes)].filter(Boolean).join(" · "));
-  if (time) line.title = `Committed ${time}`;
+function facts(time, remark, bytes, isFirstTime = false) {
+  const from = isFirstTime ? "from " : "";
+  const line = make("span", "hint facts", [time && from + clockTime(time), remark, size(bytes)].filter(Boolean).join(" · "));
+  if (time) line.title = `Committed ${from}${time}`;
   return line;
 }
 

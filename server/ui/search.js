@@ -81,8 +81,8 @@ function* inMessages(page, pattern) {
   for (const [index, { bytes, at, number }] of messagesOf(page).entries()) {
     const [match] = whole.slice(at, at + bytes.length).matchAll(pattern);
     if (!match) continue;
-    const excerpt = excerptOf(bytes, match);
-    if (number === undefined) yield { label: "ephemeral", excerpt, start: { offset: page.firstOffset }, target: { index, length: 1 } };
+    const [excerpt, prefix] = [excerptOf(bytes, match), page.bytes.subarray(0, at + bytes.length)];
+    if (number === undefined) yield { label: "ephemeral", excerpt, start: { offset: page.firstOffset }, target: { index, length: 1, prefix } };
     else yield { label: `#${number}`, excerpt, start: { "from-message": number }, target: { index: 0, length: 1 } };
   }
 }
@@ -104,8 +104,8 @@ function* inBytes(page, previous, overlap, pattern) {
     if (at + length <= 0) continue;
     const holder = at < 0 && previous ? previous : page;
     const [index, excerpt] = [at < 0 ? holder.bytes.length + at : at, excerptOf(bytes, match)];
-    const byte = holder.first + index;
+    const [byte, prefix] = [holder.first + index, holder.bytes.subarray(0, index + length)];
     if (holder.ephemeralBytes === 0) yield { label: `byte ${number(byte)}`, excerpt, start: { "from-byte": byte }, target: { index: 0, length } };
-    else yield { label: "recent", excerpt, start: { offset: holder.firstOffset }, target: { index, length } };
+    else yield { label: "recent", excerpt, start: { offset: holder.firstOffset }, target: { index, length, prefix } };
   }
 }

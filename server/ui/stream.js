@@ -136,7 +136,7 @@ export class StreamView {
     if (head && this.#contents) {
       const { reader, log, rate } = this.#contents;
       describe(head);
-      rate.draw(state === "Connected");
+      rate.draw(state === "Connected", reader.seesAllEphemeral);
       setText("pause", reader.isPaused ? "Resume" : "Pause");
       button("pause").disabled = head.closed && !reader.isPaused;
       setText("newer", reader.isPaused || !log.isFollowing ? reader.newer : "");

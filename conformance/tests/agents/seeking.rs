@@ -148,12 +148,13 @@ async fn other_streams_are_read_by_byte(setup: Setup) {
     let server = Server::start(setup).await;
     let source = server.create("source", TEXT).await;
     let (trim_at, fork_at) = (source.append("01").await, source.append("234").await);
-    let log = server.fork("log", "source", &fork_at).await;
+    let log = server.stream("log", TEXT);
+    log.put().header("stream-forked-from", "/v1/stream/source").await.expect(201);
     log.append("56").await;
     log.post("~").headers(&[EPHEMERAL]).await.expect(204);
     let tail = log.append("789").await;
     for (query, text) in
-        [("0", "0123456~789"), ("4&max-bytes=2", "45"), ("7", "~789"), ("8", "89"), ("10", "")]
+        [("0", "0123456~789"), ("4&max-bytes=2", "45"), ("7", "789"), ("8", "89"), ("10", "")]
     {
         let page = log.get(&format!("from-byte={query}")).await.expect(200).expect_no_header("stream-gap");
         assert_eq!(page.text(), text);

@@ -37,6 +37,7 @@ async fn indented_json_is_stored_as_written_and_can_be_piped_back() {
     let read = shell.run("read s").await.exits(0).prints(lines);
     shell.pipe(read.stdout, "append copy").await.exits(0);
     assert_eq!(copy.messages().await, stream.messages().await);
+    shell.pipe(array, "append copy").await.exits(0).says("an array is one message").says("stored 1 message");
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use tailwater_conformance::{
 /// The API key, and every other secret but the database's URL.
 const SECRET: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
-/// What a stopping node may need beyond `drain_delay` and `database_wait`, as `docs/operations.md` gives it.
+/// What a stopping node may need beyond `drain_delay` and `database_wait`, as `docs/install.md` gives it.
 const SHUTDOWN_MARGIN: Duration = Duration::from_secs(10);
 
 /// How long `/readyz` waits for the database.

@@ -1,7 +1,7 @@
 // Tries the minimal chat of docs/chat.md as that page says: node browser-chat.js URL PROCESS_GROUP_OF_ITS_BACK_END
 import assert from "node:assert/strict";
 import { browser, newProfile, pageErrors } from "../../clients/chat-example/browser-tab.js";
-import { eventually } from "../inspector/browser-kit.js";
+import { eventually, shows } from "../inspector/browser-kit.js";
 
 const [url, backEndGroup] = process.argv.slice(2);
 /** The scripted model repeats the question, so this answer goes on until it is ended. */
@@ -57,10 +57,19 @@ const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "app
 assert.equal((await fetch(`${session.url}/turns`, { method: "POST", headers, body: "{}" })).status, 403);
 assert.equal((await fetch(new URL("another-user/turns", session.url), { headers })).status, 403);
 
+// As a TTL would, and then as a restore would.
+const remove = (path) => fetch(`${session.url}/${path}`, { method: "DELETE", headers: { Authorization: `Bearer ${process.env.DELETE_TOKEN}` } });
+const [oldest] = await (await fetch(`${session.url}/turns`, { headers })).json();
+await remove(`answers/${oldest.id}`);
+await load(first, () => first.reload());
+await shows(first, "output", ["Expired", "Stopped"]);
+await Promise.all([first.waitForEvent("load"), second.waitForEvent("load"), remove("turns")]);
+await second.waitForFunction("document.querySelector('form').onsubmit");
+
 await ask(second, ENDLESS);
-await lastAnswer(first, 3, "Answering", 3);
+await lastAnswer(first, 1, "Answering", 3);
 process.kill(-Number(backEndGroup), "SIGKILL");
-assert.equal(await lastAnswer(first, 3, "Interrupted"), await lastAnswer(second, 3, "Interrupted"));
+assert.equal(await lastAnswer(first, 1, "Interrupted"), await lastAnswer(second, 1, "Interrupted"));
 
 await browser.close();
 assert.deepEqual(pageErrors, []);

@@ -60,7 +60,12 @@ async fn chat() {
     guide.terminal("tailwater").run(short_responses).await;
     guide.follow().await;
 
+    let token = tempfile::NamedTempFile::new().unwrap();
+    let mint = "TAILWATER_JWT_SECRET=$(cat secret.txt) tailwater token --allow delete --stream '**'";
+    guide.terminal("operator").run(&format!("{mint} > {:?}", token.path())).await;
+
     let mut script = javascript("tests/guides/browser-chat.js");
+    script.env("DELETE_TOKEN", std::fs::read_to_string(token.path()).unwrap().trim());
     script.arg(format!("http://127.0.0.1:{}", guide.port("3000")));
     script.arg(guide.terminal("back-end").process_group().to_string());
     assert_eq!(output_of(script).await, "all passed\n");

@@ -1,8 +1,16 @@
 // Following streams, through two nodes in turn.
 import assert from "node:assert/strict";
-import { EPHEMERAL, eventually, press, range, shows, startGateway, streamAt, submit, topRow, visit } from "./browser-kit.js";
+import { EPHEMERAL, eventually, press, range, scrollBackUntil, shows, startGateway, streamAt, submit, topRow, visit } from "./browser-kit.js";
 
 const server = process.env.OPEN_URL;
+
+/** Fills the stream's window until an ephemeral message has dropped out of it. */
+function outlive(stream, message) {
+  return eventually(async () => {
+    await stream.append(JSON.stringify("filler".repeat(100)), EPHEMERAL);
+    assert.doesNotMatch(String(await stream.read()), message);
+  });
+}
 
 export async function aPauseHoldsTheViewAndLosesNothing(page) {
   const stream = streamAt(server, "live/pause");
@@ -33,6 +41,7 @@ export async function tokensFlowAsTextAndAPauseLosesNone(page) {
   }
   const lines = await page.$$eval("#rows > *", (pieces) => pieces.map((piece) => piece.getBoundingClientRect().top));
   assert.equal(new Set(lines).size, 1);
+  assert.match(await page.getAttribute("#rows > :last-child", "title"), /^From byte 15, committed at \d/);
 
   await press(page, "Pause");
   // Ten seconds' worth, at 30 a second.
@@ -59,6 +68,17 @@ export async function whatIsScrolledToStaysPut(page) {
   await shows(page, "#state", "Not following");
   assert.equal(await topRow(page), place);
 
+  await submit(page, "#place", "4998");
+  await shows(page, ".target .number", "#4998");
+  await eventually(async () => assert.ok((await page.locator(".message").count()) > 50));
+  const nearTheEnd = await topRow(page);
+  await stream.append(JSON.stringify(range(5000, 5040)));
+  await shows(page, ".message:last-child .number", "#5039");
+  assert.equal(await topRow(page), nearTheEnd);
+  await page.$eval("#log", (log) => (log.scrollTop = log.scrollHeight));
+  await stream.append(JSON.stringify(range(5040, 5080)));
+  await eventually(async () => assert.ok(Number((await topRow(page)).slice(1)) > 5060));
+
   const text = streamAt(server, "live/put-text", "text/plain");
   await text.create(range(0, 200).join("\n"));
   await visit(page, text);
@@ -66,6 +86,40 @@ export async function whatIsScrolledToStaysPut(page) {
   await text.append("\nmore".repeat(100));
   await shows(page, "#rows", /more$/);
   assert.equal(await page.$eval("#log", (log) => log.scrollTop), 1000);
+}
+
+export async function aLongPauseSaysWhatItPassedAndAllCanBeReached(page) {
+  const stream = streamAt(server, "live/long-pause");
+  await stream.create();
+  await visit(page, stream);
+  await press(page, "Pause");
+  await stream.append(JSON.stringify(range(0, 590)));
+  await stream.append('"typing"', EPHEMERAL);
+  await stream.append(JSON.stringify(range(590, 700)));
+  await shows(page, "#newer", "700 messages after these");
+  await press(page, "Resume");
+  await shows(page, ".message:last-child .number", "#699");
+  await shows(page, "#log .warning", /^Skipped ahead/);
+  await scrollBackUntil(page, async () => (await page.locator("#log .warning").count()) === 2);
+  await shows(page, "#log .warning", /leaves out the ephemeral messages/);
+  await submit(page, "#place", "589");
+  await shows(page, ".target + .message pre", '"typing"');
+}
+
+export async function anEphemeralStreamOpensAtItsEndAndAnExpiredHitIsNotShownAsAnother(page) {
+  const stream = streamAt(server, "live/ephemeral");
+  await stream.create(JSON.stringify(range(0, 5000)), EPHEMERAL);
+  await visit(page, stream);
+  await shows(page, "#log pre", range(4950, 5000).map(String));
+
+  const brief = streamAt(server, "brief/hit");
+  await brief.create('"needle"', EPHEMERAL);
+  await visit(page, brief);
+  await submit(page, "#wanted", "needle");
+  await shows(page, "#hits .hint", ["ephemeral"]);
+  await outlive(brief, /needle/);
+  await page.click("#hits button");
+  await shows(page, "#tools-error", /has expired/);
 }
 
 export async function splitCharactersAreJoinedAndADeletionIsShown(page) {
@@ -93,10 +147,7 @@ export async function underAGatewayItResumesAfterAnOutageAndShowsTheGap(page) {
   gateway.takeDown();
   await shows(page, "#state", "Reconnecting");
   await stream.append('"lost"', EPHEMERAL);
-  await eventually(async () => {
-    await stream.append(JSON.stringify("filler".repeat(100)), EPHEMERAL);
-    assert.doesNotMatch(String(await stream.read()), /lost/);
-  });
+  await outlive(stream, /lost/);
   await stream.append('"after"');
   gateway.isDown = false;
   await shows(page, ".message:last-child pre", '"after"');

@@ -1,6 +1,6 @@
 // The page never shows a state that is not so, and never acts on a stream other than the one that it shows.
 import assert from "node:assert/strict";
-import { hold, press, shows, streamAt, visit } from "./browser-kit.js";
+import { hold, press, shows, streamAt, submit, visit } from "./browser-kit.js";
 
 const server = process.env.OPEN_URL;
 const CLOSED = { "stream-closed": "true" };
@@ -42,7 +42,9 @@ export async function aRequestForTheOldStreamLeavesTheNewOneAlone(page) {
     await shows(page, "#confirm-form .error", /STREAM_REPLACED/);
     const { status, headers } = await stream.head();
     assert.deepEqual([status, headers.has("stream-closed")], [200, false]);
+    await shows(page, "#state", "Replaced");
     await press(page, "Cancel");
+    await shows(page, ":focus", ["truth/race"]);
     await press(page, "Open the new stream");
   }
 }
@@ -66,6 +68,10 @@ export async function aRefusalAndADraftStayWithTheirStream(page) {
   await visit(page, one);
   await shows(page, "#append .error", /INVALID_JSON/);
   assert.equal(await page.inputValue("#draft"), "{oops");
+  await replace(one, "1");
+  await press(page, "Open the new stream");
+  await shows(page, "#log pre", ["1"]);
+  await shows(page, ".error", []);
   await visit(page, other);
   await page.reload();
   await shows(page, "#state", "Live");
@@ -105,6 +111,16 @@ export async function theFocusIsNeverLost(page) {
     await shows(page, "#state", state);
     await shows(page, ":focus", ["truth/focus"]);
   }
+}
+
+export async function enterOpensWhatWasTypedWhenTheListingFails(page) {
+  await Promise.all(["truth/stale/a", "truth/stale/b"].map((path) => streamAt(server, path).create()));
+  await page.goto(`${server}/ui/`);
+  await page.fill("#filter", "truth/stale/a");
+  await shows(page, "#streams .path", ["truth/stale/a"]);
+  await page.route("**/v1/streams?*", (route) => route.abort());
+  await submit(page, "#filter", "truth/stale/b");
+  await shows(page, "#path", "truth/stale/b");
 }
 
 export async function closeReasonsAndSourcesAreShown(page) {

@@ -50,8 +50,10 @@ async fn the_first_line_and_the_root_lead_to_it() {
         "{}",
         node.stdout()
     );
-    let root = node.get("/").await.expect(307).expect_header("location", "ui/");
-    assert!(root.text().contains("the inspector at /ui"), "{}", root.text());
+    let like_curl = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let root = like_curl.build().unwrap().get(node.url()).send().await.unwrap();
+    assert_eq!((root.status().as_u16(), root.headers()["location"].to_str().unwrap()), (307, "ui/"));
+    assert!(root.text().await.unwrap().contains("the inspector at /ui"));
 }
 
 #[tokio::test]

@@ -93,6 +93,7 @@ enum Admission<'a> {
 impl Batch<'_> {
     /// Also does what the request asks for around its append: creating the stream, and keeping or repeating an answer.
     pub(super) fn post(&mut self, path: &StreamPath, append: &Append) -> Result<Appended, Verdict> {
+        self.check_id(path, append.if_id)?;
         if let Some(first_answer) = self.replay(path, append)? {
             return Ok(first_answer);
         }
@@ -172,9 +173,6 @@ fn admit<'a>(
     mode: Mode,
     known: Option<ProducerState>,
 ) -> Result<Admission<'a>, Refusal> {
-    if append.if_id.is_some_and(|id| id != head.id()) {
-        return Err(Refusal::Replaced);
-    }
     let producer = append.producer.as_ref();
     if let (Some(producer), Some(known)) = (producer, known)
         && producer.state.epoch < known.epoch

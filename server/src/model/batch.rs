@@ -25,6 +25,8 @@ pub enum Op {
     Create(Arc<Create>),
     Append(Arc<Append>),
     Delete,
+    /// Is refused if the path has gone to another stream.
+    DeleteIf(StreamId),
     /// Deletes this life of the stream, if the path still has it.
     Erase(StreamId),
     /// Counts a read as use of a stream with a TTL.
@@ -173,7 +175,8 @@ impl<'a> Batch<'a> {
             Op::Create(create) => self.create(path, create, true),
             Op::Append(append) => self.post(path, append).map(Outcome::Appended),
             Op::Publish(messages) => self.publish(path, messages).map(Outcome::Published),
-            Op::Delete => self.delete(path).map(|()| Outcome::Done),
+            Op::Delete => self.delete(path, None).map(|()| Outcome::Done),
+            Op::DeleteIf(stream) => self.delete(path, Some(*stream)).map(|()| Outcome::Done),
             Op::Erase(stream) => self.erase(path, *stream).map(|()| Outcome::Done),
             Op::Renew => self.renew(path).map(|()| Outcome::Done).map_err(Verdict::from),
             Op::Forget(idle) => self.forget(path, idle).map(|()| Outcome::Done).map_err(Verdict::from),

@@ -96,8 +96,17 @@ impl Batch<'_> {
         Ok(())
     }
 
-    pub(super) fn delete(&mut self, path: &StreamPath) -> Result<(), Verdict> {
+    /// Checks `Stream-If-Id`.
+    pub(super) fn check_id(&mut self, path: &StreamPath, if_id: Option<StreamId>) -> Result<(), Refusal> {
+        match if_id {
+            Some(id) if self.alive(path)?.id() != id => Err(Refusal::Replaced),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn delete(&mut self, path: &StreamPath, if_id: Option<StreamId>) -> Result<(), Verdict> {
         self.alive(path)?;
+        self.check_id(path, if_id)?;
         self.end(path)
     }
 

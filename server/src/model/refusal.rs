@@ -14,7 +14,7 @@ pub enum Refusal {
     Exists(String),
     #[error("the path belongs to a deleted stream that is kept for its forks; delete those first")]
     PathHeldByForks,
-    #[error("the stream in Stream-If-Id is gone, and another has been created at its path")]
+    #[error("the stream in Stream-If-Id is no longer the one at this path")]
     Replaced,
     #[error("the stream is closed")]
     Closed { tail: Offset, reason: Option<CloseReason>, producer: Option<ProducerState> },

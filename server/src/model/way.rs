@@ -31,6 +31,7 @@ pub fn way(op: &Op, loaded: Option<(&Head, Moment)>, is_contested: bool) -> Way 
         Op::Renew => false,
         Op::Publish(_)
         | Op::Delete
+        | Op::DeleteIf(_)
         | Op::Erase(_)
         | Op::Reap
         | Op::Rest(..)

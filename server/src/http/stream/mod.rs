@@ -22,7 +22,7 @@ use super::{
     fields, headers,
     query::{self, Query},
 };
-use crate::model::{Permission, Refusal, StreamPath};
+use crate::model::{Permission, StreamPath};
 
 pub async fn handle(
     app: &Arc<App>,
@@ -66,14 +66,7 @@ async fn delete(call: &Call<'_>) -> Result<Response, ApiError> {
     if call.request.headers.contains_key(headers::TRIM_BEFORE) {
         return Err(fields::invalid(&headers::TRIM_BEFORE, format_args!("cannot be used here: {remedy}")));
     }
-    let streams = &call.app.streams;
-    match call.fields().if_id()? {
-        None => streams.writes.delete(&call.path).await?,
-        Some(id) if streams.data.head(&call.path).await?.head.id() != id => {
-            return Err(Refusal::Replaced.into());
-        }
-        Some(id) => streams.writes.erase(&call.path, id).await?,
-    }
+    call.app.streams.writes.delete(&call.path, call.fields().if_id()?).await?;
     Ok(empty(StatusCode::NO_CONTENT))
 }
 

@@ -37,14 +37,19 @@ impl Data {
             Start::Byte(position) => (self.find_byte(head, position).await?, false),
             Start::Since(time) => {
                 let position = self.first_committed_since(head, head.start.position, time).await?;
-                let mark = match position < head.tail.position {
-                    true => self.chunk_at(head, position).await?.floor(position),
-                    false => head.tail,
-                };
                 // The times of trimmed data are gone with it.
-                (Mark { position, ..mark }, position == head.start.position && position > 0)
+                (self.mark_before(head, position).await?, position == head.start.position && position > 0)
             }
         })
+    }
+
+    /// The place just before the durable byte at `position`, and so after any ephemeral messages there.
+    async fn mark_before(&self, head: &Head, position: Position) -> Result<Mark, Failure> {
+        let mark = match position < head.tail.position {
+            true => self.chunk_at(head, position).await?.floor(position),
+            false => head.tail,
+        };
+        Ok(Mark { position, ..mark })
     }
 
     async fn find_numbered(&self, head: &Head, number: i64) -> Result<Mark, Failure> {
@@ -62,8 +67,7 @@ impl Data {
             _ if head.format() == Format::Json => Refusal::BytesOfJson,
             _ if position < head.start.position => Refusal::Trimmed { start: head.offset(head.start) },
             _ if position > head.tail.position => Refusal::NoSuchByte { next: head.tail.position },
-            _ if position == head.start.position => return Ok(head.start),
-            _ => return Ok(Mark { position, tick: self.tick_before(head, position).await?, messages: 0 }),
+            _ => return self.mark_before(head, position).await,
         };
         Err(refusal.into())
     }

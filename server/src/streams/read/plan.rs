@@ -63,7 +63,8 @@ impl Data {
         limits: PageLimits,
     ) -> Result<Page, Failure> {
         let position = wanted.max(end.position - limits.bytes).max(head.start.position).min(end.position);
-        let from = Mark { messages: end.messages, ..self.find_byte(head, position).await? };
+        let from = if position == end.position { end } else { self.find_byte(head, position).await? };
+        let from = Mark { messages: end.messages, ..from };
         Ok(durable_page(head, from, end, wanted < position))
     }
 }

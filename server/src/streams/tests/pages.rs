@@ -34,7 +34,7 @@ impl Family {
             }
             2 => streams[chosen].trim(node, random).await,
             3 if streams.len() > 2 => {
-                node.streams.writes.delete(&path(&streams.remove(0).name)).await.unwrap();
+                node.streams.writes.delete(&path(&streams.remove(0).name), None).await.unwrap();
                 chosen = 0;
             }
             _ => streams[chosen].append(node, random).await,

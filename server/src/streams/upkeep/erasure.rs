@@ -7,7 +7,7 @@ use super::{
     turn::Turn,
 };
 use crate::{
-    model::{SECOND, StreamId, StreamPath},
+    model::{Op, SECOND, StreamId, StreamPath},
     store::Erasure,
     streams::failure::Failure,
 };
@@ -73,6 +73,6 @@ async fn step(upkeep: &Upkeep, erasure: &Erasure) -> Result<Progress, Failure> {
 }
 
 async fn delete(upkeep: &Upkeep, streams: &[(StreamId, StreamPath)]) -> Result<(), Failure> {
-    let deletes = streams.iter().map(|(stream, path)| upkeep.writes.erase(path, *stream));
-    join_all(deletes).await.into_iter().collect()
+    let deletes = streams.iter().map(|(stream, path)| upkeep.writes.submit(path, Op::Erase(*stream)));
+    join_all(deletes).await.into_iter().try_for_each(|deleted| deleted.map(drop))
 }

@@ -166,13 +166,8 @@ impl Writes {
         }
     }
 
-    pub async fn delete(&self, path: &StreamPath) -> Result<(), Failure> {
-        self.submit(path, Op::Delete).await.map(drop)
-    }
-
-    /// Deletes the stream with this id, and does nothing if the path has gone to another.
-    pub async fn erase(&self, path: &StreamPath, stream: StreamId) -> Result<(), Failure> {
-        self.submit(path, Op::Erase(stream)).await.map(drop)
+    pub async fn delete(&self, path: &StreamPath, if_id: Option<StreamId>) -> Result<(), Failure> {
+        self.submit(path, if_id.map_or(Op::Delete, Op::DeleteIf)).await.map(drop)
     }
 
     pub async fn append(

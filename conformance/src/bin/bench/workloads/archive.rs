@@ -13,8 +13,8 @@ use crate::report::{Reach, Row, Unit, grouped};
 use crate::servers::Server;
 use crate::streams::MIB;
 
-/// The answers are passages of this.
-const ENGLISH: &str = include_str!("../../../../../docs/subscriptions.md");
+/// The answers are passages of this. How well they compress depends on it, so it must not change.
+const ENGLISH: &str = include_str!("words.txt");
 const UNARCHIVED: &str = "segments WHERE object_id IS NULL";
 const ADDED_DELAY: Duration = Duration::from_millis(30);
 /// How the AWS command line downloads: so many ranges at once, of this size.
@@ -22,10 +22,8 @@ const PLAIN_REQUESTS: usize = 10;
 const PLAIN_RANGE: u64 = 8 << 20;
 
 fn tokens(answer: usize, count: usize) -> Vec<String> {
-    let words = ENGLISH
+    ENGLISH
         .split_whitespace()
-        .filter(|word| word.chars().all(|c| c.is_ascii_alphabetic() || ".,".contains(c)));
-    words
         .cycle()
         .skip(answer * 37)
         .take(count)

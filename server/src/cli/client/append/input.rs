@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::split::{Format, Piece, Splitter};
 use crate::cli::client::{
     failure::{Exit, Failure, Result},
-    output::Verbosity,
+    output::{Verbosity, warn},
 };
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -57,6 +57,10 @@ impl Input {
     pub async fn next(&mut self) -> Result<Option<Piece>> {
         loop {
             if let Some(mut piece) = self.ready.pop_front() {
+                // A file that is one indented array is more often meant as a list of messages.
+                if piece.first_line == Some(1) && piece.starts_with_bracket {
+                    warn("an array is one message. For a message of each element, use `jq -c '.[]'`");
+                }
                 if let Some(durability) = self.durability {
                     piece.message = piece.message.durability(durability);
                 }

@@ -28,11 +28,13 @@ pub struct Piece {
     pub end: u64,
     /// Where it starts, if it is a JSON message on several lines.
     pub first_line: Option<u64>,
+    pub starts_with_bracket: bool,
 }
 
 impl Piece {
     pub fn new(data: Vec<u8>, end: u64) -> Self {
-        Self { len: data.len(), message: Message::bytes(data), end, first_line: None }
+        let starts_with_bracket = data.starts_with(b"[");
+        Self { len: data.len(), message: Message::bytes(data), end, first_line: None, starts_with_bracket }
     }
 }
 
