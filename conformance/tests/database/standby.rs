@@ -183,6 +183,17 @@ async fn a_repeated_delete_waits_for_the_standby() {
     server.stream().head().await.expect(404);
 }
 
+#[tokio::test]
+async fn a_repeated_delete_by_id_waits_for_the_standby() {
+    let mut server = Replicated::start().await;
+    let created = server.stream().put().await.expect(201);
+    let delete = |node: &Node| {
+        node.stream("log", TEXT).delete().header("stream-if-id", created.header("stream-id").unwrap())
+    };
+    server.repeat(delete).await.expect(404);
+    server.stream().head().await.expect(404);
+}
+
 fn subscribe(node: &Node) -> Request {
     let definition =
         json!({ "type": "pull-wake", "pattern": "jobs/*", "wake_stream": "wakes", "lease_ttl_ms": 600_000 });

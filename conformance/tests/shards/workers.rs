@@ -3,7 +3,10 @@
 use futures_util::future::join_all;
 use http::Method;
 use serde_json::json;
-use tailwater_conformance::{Citus, Database, Deployment, JSON, Node, SHARDS, Stream, TEXT, eventually};
+use sqlx::AssertSqlSafe;
+use tailwater_conformance::{
+    Citus, Database, Deployment, JSON, Node, Postgres, SHARDS, Stream, TEXT, eventually,
+};
 
 use crate::kit::{database, erase, fork_in, name, path_in, read_in_sql, stream_in};
 
@@ -20,6 +23,33 @@ async fn deploy(citus: &Citus, toml: &str) -> Deployment {
 async fn one_of_each(citus: &Citus, database: &Database) -> [i64; 2] {
     let workers = join_all((0..SHARDS as i64).map(|shard| citus.worker_of(database, shard))).await;
     [0, 1].map(|worker| workers.iter().position(|found| *found == worker).unwrap() as i64)
+}
+
+/// For the first worker.
+async fn synchronous_standby(citus: &Citus, database: &Database) -> Postgres {
+    let (standby, on_worker) =
+        (Citus::server().standby_of(&citus.workers[0]).await, database.at(citus.workers[0].address()));
+    on_worker.execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+    on_worker.execute("SELECT pg_reload_conf()").await;
+    let is_synchronous = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'";
+    eventually("the standby counts", async || on_worker.count(is_synchronous).await == 1).await;
+    standby
+}
+
+async fn until_a_commit_waits(on_worker: &Database) {
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    eventually("a commit waits for the standby", async || on_worker.count(waiting).await > 0).await;
+}
+
+/// `stopped` is a standby of it.
+async fn replace_first_worker(citus: &mut Citus, database: &Database, stopped: &mut Postgres) {
+    let id = Citus::id_of(database, &citus.workers[0]).await;
+    citus.workers[0].crash().await;
+    stopped.restart().await;
+    stopped.promote().await;
+    database
+        .execute(&format!("SELECT citus_update_node({id}, '127.0.0.1', {})", stopped.address().port()))
+        .await;
 }
 
 async fn until_ready_says(server: &Deployment, text: &str) {
@@ -102,12 +132,7 @@ async fn a_worker_whose_commits_wait_is_called_slow_and_a_failover_keeps_what_wa
     let [slow, healthy] = one_of_each(&citus, database).await;
     let (id, stream) =
         (Citus::id_of(database, &citus.workers[0]).await, stream_in(&server, slow, "s", "safe").await);
-    let (mut standby, on_worker) =
-        (Citus::server().standby_of(&citus.workers[0]).await, database.at(citus.workers[0].address()));
-    on_worker.execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
-    on_worker.execute("SELECT pg_reload_conf()").await;
-    let is_synchronous = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'";
-    eventually("the standby counts", async || on_worker.count(is_synchronous).await == 1).await;
+    let mut standby = synchronous_standby(&citus, database).await;
     let acknowledged = stream.append(" too").await;
 
     standby.crash().await;
@@ -115,18 +140,81 @@ async fn a_worker_whose_commits_wait_is_called_slow_and_a_failover_keeps_what_wa
     until_ready_says(&server, &format!("ok\nworker {id} is slow, with 2 of 4 shards\n")).await;
     stream_in(&server, healthy, "other", "served").await;
 
-    citus.workers[0].crash().await;
-    standby.restart().await;
-    standby.promote().await;
-    database
-        .execute(&format!("SELECT citus_update_node({id}, '127.0.0.1', {})", standby.address().port()))
-        .await;
+    replace_first_worker(&mut citus, database, &mut standby).await;
     eventually("the new primary takes appends", async || {
         stream.post(" again").producer("p", 0, 0).await.status < 300
     })
     .await;
     assert_eq!(stream.text().await, "safe too again");
     assert_eq!(stream.get(&format!("offset={acknowledged}")).await.expect(200).text(), " again");
+}
+
+#[tokio::test]
+#[ignore = "needs Citus: run conformance/citus"]
+async fn a_published_message_survives_the_failover_of_a_worker_that_does_not_flush_by_default() {
+    let lax = Citus::server().setting("synchronous_commit", "off");
+    let mut citus = Citus::with_workers([lax, Citus::server()]).await;
+    let server = deploy(&citus, "").await;
+    let database = database(&server);
+    let stream = stream_in(&server, one_of_each(&citus, database).await[0], "s", "").await;
+    let mut standby = synchronous_standby(&citus, database).await;
+    stream.append("a").await;
+
+    standby.crash().await;
+    database.execute(&format!("SELECT tailwater.publish_text('{}', 'b')", name(&stream))).await;
+    until_a_commit_waits(&database.at(citus.workers[0].address())).await;
+    assert_eq!(server.rows("outbox").await, 1);
+    replace_first_worker(&mut citus, database, &mut standby).await;
+    eventually("it arrives", async || stream.get("offset=-1").await.text() == "ab").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Citus: run conformance/citus"]
+async fn a_stalled_worker_that_still_answers_probes_holds_up_no_quota() {
+    let citus = Citus::start(2).await;
+    let server = deploy(&citus, "database_wait = '10m'\nquotas = [{ each = 'e', max_streams = 9 }]").await;
+    let database = database(&server);
+    let [stalled, healthy] = one_of_each(&citus, database).await;
+    let (stuck, on_worker) =
+        (stream_in(&server, stalled, "s", "").await, database.at(citus.workers[0].address()));
+    synchronous_standby(&citus, database).await.crash().await;
+    let _waiting = tokio::spawn(stuck.post("a").into_future());
+    until_a_commit_waits(&on_worker).await;
+
+    // As with a stalled disk, neither commits nor reads end. The lock queues behind the commit, and reads behind the lock.
+    let mut locker = on_worker.connect().await;
+    let lock = AssertSqlSafe(format!("BEGIN; LOCK tailwater_{stalled}.streams"));
+    let _locking =
+        tokio::spawn(async move { sqlx::raw_sql(lock).execute(&mut locker).await.map(|_| locker) });
+    let queued = "SELECT count(*) FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND NOT granted";
+    eventually("the lock is queued", async || on_worker.count(queued).await > 0).await;
+    assert_eq!(stream_in(&server, healthy, "e/tenant/s", "served").await.text().await, "served");
+}
+
+#[tokio::test]
+#[ignore = "needs Citus: run conformance/citus"]
+async fn a_backlog_on_a_worker_that_is_down_hides_no_other_work_from_a_subscription() {
+    let mut citus = Citus::start(2).await;
+    let server = deploy(&citus, "").await;
+    let database = database(&server);
+    let [down, healthy] = one_of_each(&citus, database).await;
+    let wakes = server.create(&path_in(database, healthy, "wakes").await, JSON).await;
+    let definition = json!({ "type": "pull-wake", "pattern": "e/*", "wake_stream": name(&wakes) });
+    let subscription = "/v1/stream/__ds/subscriptions/s";
+    server.request(Method::PUT, subscription).body(definition.to_string()).await.expect(201);
+    // More than a wake lists, and more than a claim looks through by path.
+    for n in 0..260 {
+        stream_in(&server, down, &format!("e/backlog-{n}-"), "a").await;
+        stream_in(&server, healthy, &format!("e/empty-{n}-"), "").await;
+    }
+    let pending = async || server.rows(&format!("links WHERE pending_since < {}", i64::MAX)).await;
+    eventually("the backlog is pending", async || pending().await == 260).await;
+    let last = stream_in(&server, healthy, "e/last", "a").await;
+    eventually("the last is pending", async || pending().await == 261).await;
+
+    citus.workers[0].crash().await;
+    let claim = server.request(Method::POST, &format!("{subscription}/claim")).body(r#"{"worker":"w"}"#);
+    assert_eq!(claim.await.expect(200).json()["streams"][0]["path"], name(&last));
 }
 
 #[tokio::test]
@@ -143,13 +231,9 @@ async fn the_restore_of_one_worker_voids_its_lost_offsets_and_no_others() {
     let (lost, unharmed) = (stream.append("lost").await, bystander.append("unharmed").await);
     let fork = fork_in(&server, other, "f", &stream).await;
 
-    let id = Citus::id_of(database(&server), &citus.workers[0]).await;
-    citus.workers[0].crash().await;
-    backup.restart().await;
-    backup.promote().await;
-    database(&server)
-        .execute(&format!("SELECT citus_update_node({id}, '127.0.0.1', {})", backup.address().port()))
-        .await;
+    replace_first_worker(&mut citus, database(&server), &mut backup).await;
+    fork.get("offset=-1").await.expect(500);
+    fork.get("from-byte=6").await.expect(500);
     stream.append("other data").await;
     assert_eq!(stream.get(&format!("offset={kept}")).await.expect(200).text(), "other data");
     stream.get(&format!("offset={lost}")).await.expect(410);

@@ -154,7 +154,8 @@ BEGIN
                END || numbers AS index
         INTO stored FROM tailwater.stored_at(holder.id, place) AS s, tailwater.numbers(s.bounds) AS numbers;
         IF NOT FOUND THEN
-            RAISE data_corrupted USING MESSAGE = format('tailwater: the data at position %s is missing', place);
+            RAISE data_corrupted USING MESSAGE = format('tailwater: the data at position %s is missing', place),
+                HINT = 'With shards, the stream may have been trimmed or deleted during this read. Try again.';
         ELSIF stored.data IS NULL THEN
             RAISE object_not_in_prerequisite_state USING
                 MESSAGE = 'tailwater: this part of the stream has moved to the archive, which SQL cannot read',

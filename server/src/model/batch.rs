@@ -55,7 +55,16 @@ impl Op {
 
     /// Whether a client will act on the answer.
     pub fn is_a_request(&self) -> bool {
-        matches!(self, Self::Create(_) | Self::Append(_) | Self::Delete)
+        match self {
+            Self::Create(_) | Self::Append(_) | Self::Delete | Self::DeleteIf(_) => true,
+            Self::Erase(_)
+            | Self::Renew
+            | Self::Publish(_)
+            | Self::Reap
+            | Self::Rest(..)
+            | Self::Trim(_)
+            | Self::Forget(_) => false,
+        }
     }
 }
 

@@ -33,6 +33,10 @@ pub trait Shard: Upkeep + Queue + Segments + Objects + Send + Sync {
         false
     }
 
+    async fn until_stalled(&self) {
+        std::future::pending().await
+    }
+
     /// The present [`crate::model::Moment::boot`].
     async fn boot(&self) -> Result<i64>;
 

@@ -15,7 +15,7 @@ const AT_ONCE: usize = 8;
 pub enum Reach {
     /// It fails.
     All,
-    /// It leaves them out.
+    /// It leaves them out, and also those whose worker has stalled, which may answer a probe and still read nothing from its disk.
     ThoseUp,
 }
 
@@ -28,10 +28,8 @@ impl Reach {
     ) -> Result<Option<T>> {
         tokio::select! {
             biased;
-            () = shard.until_down() => match self {
-                Self::All => Err(StoreError::worker_down()),
-                Self::ThoseUp => Ok(None),
-            },
+            () = shard.until_down(), if self == Self::All => Err(StoreError::worker_down()),
+            () = shard.until_stalled(), if self == Self::ThoseUp => Ok(None),
             answer = call => answer.map(Some),
         }
     }
@@ -62,7 +60,7 @@ async fn gather<T>(
 #[derive(Default)]
 pub struct LiveHeads {
     pub heads: HashMap<StreamPath, Head>,
-    /// The paths of which nothing is known, because their shard is down.
+    /// The paths of which nothing is known, because their shard is down or has stalled.
     pub unknown: HashSet<StreamPath>,
 }
 
@@ -83,8 +81,8 @@ impl Shards {
         self.with_home.len() > 1
     }
 
-    pub fn is_down(&self, shard: usize) -> bool {
-        self.with_home[shard].until_down().now_or_never().is_some()
+    pub fn is_stalled(&self, shard: usize) -> bool {
+        self.with_home[shard].is_stalled()
     }
 
     fn each<'a, T>(&'a self, call: impl Fn(&'a dyn Shard) -> BoxFuture<'a, Result<T>>) -> Vec<Call<'a, T>> {

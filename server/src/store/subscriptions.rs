@@ -42,7 +42,7 @@ pub trait Subscriptions {
     async fn patterns(&self, starts: &[&str]) -> Result<Patterns>;
 
     /// The links at `named`, and `each` more for each of `listed`: those pending longest, then any.
-    /// A link may come twice.
+    /// While some shards have stalled, also that many from the others. A link may come twice.
     async fn links(
         &self,
         named: &[(SubscriptionId, StreamPath)],

@@ -90,7 +90,7 @@ impl Node {
 
     /// Changes whenever any node has changed a stream or a subscription, and when a worker comes back.
     pub fn writes(&self) -> i64 {
-        let of_shard = |shard| if self.shards.is_down(shard) { 0 } else { self.due(shard).writes };
+        let of_shard = |shard| if self.shards.is_stalled(shard) { 0 } else { self.due(shard).writes };
         (0..self.due.len()).map(of_shard).fold(0, i64::wrapping_add)
     }
 

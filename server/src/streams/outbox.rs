@@ -189,11 +189,7 @@ impl Feeder<'_> {
                 (bytes as f64 / MAX_BATCH_BYTES as f64).max(1.0 / MAX_BATCH_JOBS as f64);
         }
         let share = MAX_WAITING_BATCHES as f64 / batches.len() as f64;
-        shards
-            .sharding
-            .all()
-            .filter(|shard| batches[*shard] >= share || shards.with_home[*shard].is_stalled())
-            .collect()
+        shards.sharding.all().filter(|shard| batches[*shard] >= share || shards.is_stalled(*shard)).collect()
     }
 
     fn count(&self, delivered: &[Delivered]) {

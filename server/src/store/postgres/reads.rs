@@ -100,6 +100,13 @@ impl Shard for PgShard {
         self.worker().is_some_and(|worker| worker.is_stalled())
     }
 
+    async fn until_stalled(&self) {
+        match self.worker() {
+            Some(worker) => worker.until_stalled().await,
+            None => std::future::pending().await,
+        }
+    }
+
     async fn boot(&self) -> Result<i64> {
         only(&self.pool().fetch(self.query("SELECT boot FROM tailwater.run")).await?)?.int(0)
     }

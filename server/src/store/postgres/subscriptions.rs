@@ -9,6 +9,7 @@ use super::{
     pool::{Borrower, only},
     shards::links,
     shared::Postgres,
+    statements::array,
 };
 use crate::{
     model::{
@@ -16,7 +17,7 @@ use crate::{
         subscription::{KeyChange, Name, Revision, StoredKey, Subscription, SubscriptionId},
     },
     store::{
-        Result,
+        Result, Shard,
         columns::Fields,
         subscriptions::{self as rows, AFTER_SUBSCRIPTION, Patterns, StoredLink, Subscriptions},
     },
@@ -92,7 +93,9 @@ impl Subscriptions for Postgres {
         let query = sqlx::query(include_str!("sql/links.sql"));
         let query = query.bind(named.iter().map(|(id, _)| *id).bind_iter());
         let query = query.bind(named.iter().map(|(_, path)| path.as_str()).bind_iter());
-        self.pool.rows(query.bind(listed).bind(each as i64), rows::link).await
+        let stalled = array(self.home.all().filter(Shard::is_stalled).map(|shard| Some(shard.index as i64)));
+        let query = query.bind(listed).bind(each as i64).bind(stalled);
+        self.pool.rows(query.bind(self.home.database.sharding.count() as i64), rows::link).await
     }
 
     async fn links_to(&self, paths: &[StreamPath], limit: usize) -> Result<Vec<StoredLink>> {

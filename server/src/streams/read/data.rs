@@ -160,9 +160,10 @@ impl Data {
     pub(super) async fn holding(&self, head: &Head, position: Position) -> Result<Located, Failure> {
         let holder = head.holder(position).id;
         let found = self.places.load(self.shards.sharding.of(holder), &(holder, position)).await?;
-        found
-            .filter(|found| !matches!(found, Located::Row(row) if row.end().position <= position))
-            .ok_or(Failure::Vanished)
+        match found.filter(|found| !matches!(found, Located::Row(row) if row.end().position <= position)) {
+            Some(found) => Ok(found),
+            None => Err(self.why_missing(head, holder).await),
+        }
     }
 
     /// `stored` is what the database has of the segment's index.
@@ -279,7 +280,7 @@ impl Data {
                 }
             }
             if range.start + bytes.len() as i64 == rest.start {
-                return Err(Failure::Vanished);
+                return Err(self.why_missing(head, holder).await);
             }
         }
         self.check_inheritance(head, holder).await?;
@@ -365,6 +366,11 @@ impl Data {
             format!("what {:?} inherited was lost in the restore of a shard", head.spec.path.as_str());
         tracing::error!("{cause}");
         Err(Failure::Internal(cause))
+    }
+
+    /// Data that a restore has lost never comes back, so its reader must not be told to try again.
+    async fn why_missing(&self, head: &Head, holder: StreamId) -> Failure {
+        Box::pin(self.check_inheritance(head, holder)).await.err().unwrap_or(Failure::Vanished)
     }
 
     async fn has_same_history(&self, head: &Head, upto: Position) -> Result<bool, Failure> {

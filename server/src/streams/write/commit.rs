@@ -126,7 +126,7 @@ impl Committer {
     /// A batch across shards holds its heads until all their workers have answered. So it takes only jobs that need the same
     /// shards, and refuses those that need a stalled one.
     fn keep_those_that_span_alike(&mut self, jobs: &mut Vec<Job>) {
-        let is_stalled = |shard: usize| self.node.shards.with_home[shard].is_stalled();
+        let is_stalled = |shard| self.node.shards.is_stalled(shard);
         let is_stuck = |job: &mut Job| self.other_shards(job).chain([self.shard]).any(is_stalled);
         jobs.extract_if(.., is_stuck).for_each(|job| job.answer(Err(Failure::Unavailable)));
         let first = Vec::from_iter(jobs.iter().take(1).flat_map(|job| self.other_shards(job)));

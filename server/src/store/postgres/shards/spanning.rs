@@ -29,9 +29,13 @@ pub async fn begin(shard: &PgShard, settings: &str) -> Result<Checkout> {
     let first = "DELETE FROM tailwater.two_phase_commit; SET LOCAL citus.propagate_set_commands = local";
     let mut checkout = database.pool.begin(Borrower::Writer, first).await?;
     // Citus passes on the whole message that holds a SET, so these go apart. The time-out frees the heads on one worker if
-    // the coordinator is left waiting for another.
-    let for_workers =
-        SESSION.into_iter().chain([PLANS_FOR_SHARDS, ("idle_in_transaction_session_timeout", "5s")]);
+    // the coordinator is left waiting for another. What `begin_write` sets reaches no worker, and each worker's half must be
+    // safe before the coordinator decides to commit.
+    let for_workers = SESSION.into_iter().chain([
+        PLANS_FOR_SHARDS,
+        ("idle_in_transaction_session_timeout", "5s"),
+        ("synchronous_commit", "on"),
+    ]);
     let for_workers =
         String::from_iter(for_workers.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")));
     match sqlx::raw_sql(AssertSqlSafe(for_workers + settings)).execute(checkout.connection()).await {

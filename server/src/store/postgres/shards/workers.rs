@@ -71,6 +71,12 @@ impl Worker {
         *self.is_down.borrow() || self.longest_running() > STALL
     }
 
+    pub async fn until_stalled(&self) {
+        while !self.is_stalled() {
+            sleep(INTERVAL).await;
+        }
+    }
+
     fn delay(&self) -> Duration {
         self.longest_running().max(self.slowest.lock().0)
     }
