@@ -2,13 +2,15 @@
 
 use futures_util::future::join_all;
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 use tailwater_conformance::{
     Citus, Database, Deployment, JSON, Node, Postgres, SHARDS, Stream, TEXT, eventually,
 };
 
 use crate::kit::{database, erase, fork_in, name, path_in, read_in_sql, stream_in};
+
+const SUBSCRIPTION: &str = "/v1/stream/__ds/subscriptions/s";
 
 async fn deploy(citus: &Citus, toml: &str) -> Deployment {
     Deployment::on_database(
@@ -23,6 +25,18 @@ async fn deploy(citus: &Citus, toml: &str) -> Deployment {
 async fn one_of_each(citus: &Citus, database: &Database) -> [i64; 2] {
     let workers = join_all((0..SHARDS as i64).map(|shard| citus.worker_of(database, shard))).await;
     [0, 1].map(|worker| workers.iter().position(|found| *found == worker).unwrap() as i64)
+}
+
+/// To `e/*`, with its wake stream in the shard.
+async fn subscribe(server: &Deployment, shard: i64) {
+    let wakes = server.create(&path_in(database(server), shard, "wakes").await, JSON).await;
+    let definition = json!({ "type": "pull-wake", "pattern": "e/*", "wake_stream": name(&wakes) });
+    server.request(Method::PUT, SUBSCRIPTION).body(definition.to_string()).await.expect(201);
+}
+
+async fn claim(server: &Deployment) -> Value {
+    let claim = server.request(Method::POST, &format!("{SUBSCRIPTION}/claim")).body(r#"{"worker":"w"}"#);
+    claim.await.expect(200).json()
 }
 
 /// For the first worker.
@@ -69,10 +83,7 @@ async fn a_silent_worker_holds_up_only_its_own_streams_and_is_named() {
     let database = database(&server).clone();
     let [silent, healthy] = one_of_each(&citus, &database).await;
     let id = Citus::id_of(&database, &citus.workers[0]).await;
-    let wakes = server.create(&path_in(&database, healthy, "wakes").await, JSON).await;
-    let definition = json!({ "type": "pull-wake", "pattern": "e/*", "wake_stream": name(&wakes) });
-    let subscription = "/v1/stream/__ds/subscriptions/s";
-    server.request(Method::PUT, subscription).body(definition.to_string()).await.expect(201);
+    subscribe(&server, healthy).await;
     let (stuck, free) =
         (stream_in(&server, silent, "e/stuck", "a").await, stream_in(&server, healthy, "e/free", "").await);
     eventually("it has pending work", async || server.rows("links WHERE path LIKE 'e/stuck%'").await == 1)
@@ -108,8 +119,7 @@ async fn a_silent_worker_holds_up_only_its_own_streams_and_is_named() {
         database.count(&format!("SELECT count(*) FROM tailwater_{healthy}.garbage")).await == 0
     })
     .await;
-    let claim = server.request(Method::POST, &format!("{subscription}/claim")).body(r#"{"worker":"w"}"#);
-    assert_eq!(claim.await.expect(200).json()["streams"][0]["path"], name(&free));
+    assert_eq!(claim(&server).await["streams"][0]["path"], name(&free));
     let late = Node::builder().database(&database).start().await;
     assert_eq!(free.via(&late).text().await, "served!");
 
@@ -198,10 +208,7 @@ async fn a_backlog_on_a_worker_that_is_down_hides_no_other_work_from_a_subscript
     let server = deploy(&citus, "").await;
     let database = database(&server);
     let [down, healthy] = one_of_each(&citus, database).await;
-    let wakes = server.create(&path_in(database, healthy, "wakes").await, JSON).await;
-    let definition = json!({ "type": "pull-wake", "pattern": "e/*", "wake_stream": name(&wakes) });
-    let subscription = "/v1/stream/__ds/subscriptions/s";
-    server.request(Method::PUT, subscription).body(definition.to_string()).await.expect(201);
+    subscribe(&server, healthy).await;
     // More than a wake lists, and more than a claim looks through by path.
     for n in 0..260 {
         stream_in(&server, down, &format!("e/backlog-{n}-"), "a").await;
@@ -213,8 +220,7 @@ async fn a_backlog_on_a_worker_that_is_down_hides_no_other_work_from_a_subscript
     eventually("the last is pending", async || pending().await == 261).await;
 
     citus.workers[0].crash().await;
-    let claim = server.request(Method::POST, &format!("{subscription}/claim")).body(r#"{"worker":"w"}"#);
-    assert_eq!(claim.await.expect(200).json()["streams"][0]["path"], name(&last));
+    assert_eq!(claim(&server).await["streams"][0]["path"], name(&last));
 }
 
 #[tokio::test]
